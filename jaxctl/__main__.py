@@ -1,0 +1,3 @@
+from jaxctl.cli import main
+
+main()

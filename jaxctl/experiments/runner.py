@@ -1,0 +1,119 @@
+"""What every experiment does around its own work: claim a folder, compute, save and draw."""
+
+import dataclasses
+import hashlib
+import json
+import platform
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import psutil
+
+from jaxctl.engine.chunks import Arrays
+from jaxctl.errors import InputError
+from jaxctl.experiments.config import Config
+from jaxctl.plants.base import Plant
+from jaxctl.results import folder, plots
+from jaxctl.results.result import (
+    FORMAT_VERSION,
+    Result,
+    read_arrays,
+    to_json,
+    write_arrays,
+    write_whole,
+)
+from jaxctl.results.starts_file import read_starts
+from jaxctl.version import __version__
+
+_CGROUP_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@dataclasses.dataclass(frozen=True)
+class FolderCheckpoints:
+    folder: Path
+
+    def _path(self, name: str) -> Path:
+        # Another back end or JAX rounds differently, so its chunks are not mixed in.
+        return self.folder / f"{name}-{jax.default_backend()}-{jax.__version__}.npz"
+
+    def read(self, name: str) -> Arrays | None:
+        return read_arrays(self._path(name)) if self._path(name).exists() else None
+
+    def write(self, name: str, arrays: Arrays) -> None:
+        with write_whole(self._path(name)) as file:
+            write_arrays(file, arrays)
+
+
+def run_experiment(
+    command: str,
+    config: Config,
+    compute: Callable[[FolderCheckpoints], Result],
+    figures: Sequence[str],
+    inputs: Sequence[np.ndarray] = (),
+) -> Result:
+    """Run `compute` for `config`, and save it. `inputs` is whatever was read from files."""
+    identity = _identity(command, config, inputs)
+    out = config.out or Path("results", "runs", f"{command}-{identity[:8]}")
+    with folder.claim(out, identity, config.overwrite) as checkpoints:
+        with jax.enable_x64(config.dtype == "float64"):
+            found, arrays = compute(FolderCheckpoints(checkpoints))
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "command": command,
+            "identity": identity,
+            "config": dataclasses.asdict(config) | {"out": out},
+            "environment": environment(config.dtype),
+            "figures": figures,
+            **found,
+        }
+        result = Result(to_json(summary), arrays)
+        folder.commit(result, out)
+        if config.plots:
+            plots.draw(result, out)
+    return result
+
+
+def _identity(command: str, config: Config, inputs: Sequence[np.ndarray]) -> str:
+    described = [command, __version__, config.settings(), [array.shape for array in inputs]]
+    digest = hashlib.sha256(json.dumps(to_json(described), sort_keys=True).encode())
+    for array in inputs:
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:24]
+
+
+def environment(dtype: str) -> dict[str, Any]:
+    return {
+        "jaxctl": __version__,
+        "python": platform.python_version(),
+        "jax": jax.__version__,
+        "optax": optax.__version__,
+        "numpy": np.__version__,
+        "device": jax.devices()[0].device_kind,
+        "device_count": jax.device_count(),
+        "dtype": dtype,
+    }
+
+
+def require_memory(needed: float, cause: str) -> None:
+    """Refuse a job whose `needed` bytes exceed what this machine or container has."""
+    available = psutil.virtual_memory().available
+    if (
+        _CGROUP_MEMORY_LIMIT.exists()
+        and (limit := _CGROUP_MEMORY_LIMIT.read_text().strip()).isdigit()
+    ):
+        available = min(available, int(limit))
+    if needed > available:
+        raise InputError(
+            f"{cause} would need about {needed / 2**30:,.1f} GiB of memory, "
+            f"and {available / 2**30:.1f} GiB is available"
+        )
+
+
+def load_starts(path: Path, plant: Plant) -> np.ndarray:
+    """A starts file whose columns are the fields of the plant's state."""
+    low, high = plant.bounds
+    return read_starts(path, low._fields, low, high)

@@ -1,0 +1,62 @@
+"""Mountain Car (Moore 1990; Sutton and Barto), as in arXiv 2105.13986 and as in Gymnasium."""
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxctl import trig
+from jaxctl.plants.base import Plant
+from jaxctl.struct import Real, static
+
+
+class CarState(NamedTuple):
+    position: Real
+    velocity: Real
+
+
+class MountainCar(Plant):
+    """An underpowered car must rock its way out of a valley. Each step costs 1.
+
+    The paper moves the car with its old velocity and starts it anywhere. Gymnasium moves it with
+    the new one, starts it at rest near the valley's floor, and ends the track at `track_end`.
+    """
+
+    dynamics: Literal["paper", "gymnasium"] = static(default="paper")
+    force: Real = 0.001
+    gravity: Real = 0.0025
+    max_speed: Real = 0.07
+    wall: Real = -1.2
+    goal: Real = 0.5
+    track_end: Real = 0.6
+
+    @property
+    def bounds(self) -> tuple[CarState, CarState]:
+        return CarState(self.wall, -self.max_speed), CarState(self.goal, self.max_speed)
+
+    @property
+    def actions(self) -> tuple[float, ...]:
+        return (-1.0, 0.0, 1.0)
+
+    def reset(self, key: Array) -> CarState:
+        if self.dynamics == "paper":
+            return super().reset(key)
+        return self.uniform(key, CarState(-0.6, 0.0), CarState(-0.4, 0.0))
+
+    def step(self, x: CarState, u: Array) -> CarState:
+        v = x.velocity + self.force * u - self.gravity * trig.cos(3 * x.position)
+        # Each `where` is one instruction and keeps NaN; `clip` takes several.
+        v = jnp.where(v > self.max_speed, self.max_speed, v)
+        v = jnp.where(v < -self.max_speed, -self.max_speed, v)
+        z = x.position + (x.velocity if self.dynamics == "paper" else v)
+        z = jnp.where(z < self.wall, self.wall, z)
+        if self.dynamics == "gymnasium":
+            z = jnp.where(z > self.track_end, self.track_end, z)
+        return CarState(z, jnp.where((z <= self.wall) & (v < 0), 0, v))
+
+    def cost(self, x: CarState, u: Array, x_next: CarState) -> float:
+        return 1.0
+
+    def done(self, x: CarState) -> Bool[Array, ""]:
+        arrived = jnp.greater_equal(x.position, self.goal)
+        return arrived if self.dynamics == "paper" else arrived & (x.velocity >= 0)

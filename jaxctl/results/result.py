@@ -1,0 +1,94 @@
+"""A run's findings and arrays, and how they lie on disk."""
+
+import contextlib
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from jaxctl.errors import InputError
+
+FORMAT_VERSION = 1
+SUMMARY = "summary.json"
+ARRAYS = "arrays.npz"
+
+
+class Result(NamedTuple):
+    summary: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def to_json(value: Any) -> Any:
+    """Plain data for strict JSON: NaN becomes null, and an infinity "inf" or "-inf"."""
+    if isinstance(value, dict):
+        return {str(key): to_json(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return to_json(value.tolist())
+    if isinstance(value, list | tuple):
+        return [to_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return str(value) if isinstance(value, Path) else value
+
+
+@contextlib.contextmanager
+def write_whole(path: Path) -> Iterator[IO[bytes]]:
+    """A file that appears under its name only once it is complete and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_arrays(file: IO[bytes], arrays: dict[str, Any]) -> None:
+    np.savez(file, allow_pickle=False, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    path = folder / SUMMARY
+    try:
+        summary = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"{folder} holds no finished run: it has no {SUMMARY}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None
+    if not isinstance(summary, dict) or not {"format_version", "command"} <= summary.keys():
+        raise InputError(f"{path} was not written by jaxctl")
+    if summary["format_version"] != FORMAT_VERSION:
+        raise InputError(f"{path} has format {summary['format_version']}; upgrade jaxctl")
+    return summary
+
+
+def save(result: Result, folder: Path) -> None:
+    """Write both files in full before either replaces an earlier one. The summary comes last."""
+    with write_whole(folder / SUMMARY) as summary:
+        summary.write(json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
+        summary.flush()
+        with write_whole(folder / ARRAYS) as arrays:
+            write_arrays(arrays, result.arrays)
+            arrays.flush()
+            # A crash between the two renames must not pair new arrays with an old summary.
+            (folder / SUMMARY).unlink(missing_ok=True)
+
+
+def load(folder: str | Path) -> Result:
+    """The summary and the arrays of a finished run."""
+    return Result(read_summary(Path(folder)), read_arrays(Path(folder) / ARRAYS))

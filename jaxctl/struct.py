@@ -1,0 +1,69 @@
+"""Frozen dataclasses that are pytrees: the base of every plant, policy and learner."""
+
+import dataclasses
+import typing
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+from jaxctl.errors import InputError
+
+T = TypeVar("T")
+
+# A real setting: a Python float where it is written down, an array once it is traced or swept.
+Real = float | jax.Array
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that sets a shape or a branch. Changing it recompiles."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+class Struct:
+    """Subclasses become frozen dataclasses whose fields are pytree leaves, unless `static`."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+    def __post_init__(self) -> None:
+        # A misspelt choice would otherwise take the `else` branch of whatever reads it.
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if typing.get_origin(field.type) is typing.Literal:
+                choices, value = typing.get_args(field.type), getattr(self, field.name)
+                if value not in choices:
+                    raise InputError(f"{field.name} must be one of {choices}, not {value!r}")
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+def as_array(value: Any) -> Any:
+    """Leave JAX arrays where they are; make anything else a NumPy array, which compiles nothing."""
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def real_dtype(value: ArrayLike) -> np.dtype:
+    """The precision to compute in: float64 if `value` has it and JAX allows it, else float32."""
+    wide = as_array(value).dtype == np.float64
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+
+def cast_reals(tree: T, dtype: DTypeLike) -> T:
+    """Give every real leaf one strong dtype, so that 1, 1.0 and float32(1) share a compile."""
+
+    def cast(leaf: Any) -> Any:
+        array = as_array(leaf)
+        is_real = isinstance(leaf, int) or jnp.issubdtype(array.dtype, jnp.floating)
+        return array.astype(dtype) if is_real else array
+
+    return jax.tree.map(cast, tree)
+
+
+def select(condition: jax.Array, chosen: T, other: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)

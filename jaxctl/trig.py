@@ -1,0 +1,47 @@
+"""Sine and cosine that vectorise on the CPU, where XLA's own are the bulk of a small plant's step.
+
+In float32 the error is at most 3e-7 + 1.2e-7 |x|, about the rounding of x itself, and sin keeps
+its relative accuracy near zero. Other dtypes use JAX's functions.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+# Least-squares fit of sin(2 pi r) / r as a polynomial in r^2, at Chebyshev nodes of |r| <= 1/4.
+_COEFFICIENTS = (6.28318528, -41.3416807, 81.6024806, -76.5812827, 39.7607216)
+
+
+def _turns(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The angle as a fraction of a turn, in [-1/2, 1/2]."""
+    turns = x * (0.5 / math.pi)
+    return turns - jnp.round(turns)
+
+
+def _quarter_wave(turns: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    square = turns * turns
+    total = _COEFFICIENTS[-1] * square
+    for coefficient in _COEFFICIENTS[-2:0:-1]:
+        total = (total + coefficient) * square
+    return (total + _COEFFICIENTS[0]) * turns
+
+
+def sin(x: ArrayLike) -> Float[Array, "*shape"]:
+    """The sine of `x`, in radians."""
+    x = jnp.asarray(x)
+    if x.dtype != jnp.float32:
+        return jnp.sin(x)
+    turns = _turns(x)
+    above, below = 0.5 - turns, -0.5 - turns
+    folded = jnp.where(above < turns, above, turns)
+    return _quarter_wave(jnp.where(below > folded, below, folded))
+
+
+def cos(x: ArrayLike) -> Float[Array, "*shape"]:
+    """The cosine of `x`, in radians."""
+    x = jnp.asarray(x)
+    if x.dtype != jnp.float32:
+        return jnp.cos(x)
+    return _quarter_wave(0.25 - jnp.abs(_turns(x)))

@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pytest
+
+import jaxctl
+from jaxctl.results import folder, result
+
+RUN = ("histograms", "--restarts", 4, "--iterations", 2, "--out", "run")
+
+
+def contents(path):
+    return {file.name: file.read_bytes() for file in path.iterdir() if file.is_file()}
+
+
+def test_a_different_run_is_refused_until_overwrite_is_given(command, refused, tmp_path):
+    assert command(*RUN)[0] == 0
+    (tmp_path / "run/notes.png").write_text("mine")
+    before = contents(tmp_path / "run")
+    for change in (("--seed", 1), ("--dtype", "float64")):
+        assert "different run" in refused(*RUN, *change)
+    assert contents(tmp_path / "run") == before
+    assert command(*RUN, "--no-plots")[0] == 0
+    assert command(*RUN, "--seed", 1, "--overwrite", "--no-plots")[0] == 0
+    assert [path.name for path in (tmp_path / "run").glob("*.png")] == ["notes.png"]
+    assert command("plot", "run")[0] == 0
+    assert len(list((tmp_path / "run").glob("*.png"))) == 4
+
+
+def test_an_input_file_counts_by_its_content(command, refused):
+    for name, seed in (("a.npy", 0), ("b.npy", 0)):
+        np.save(name, jaxctl.region_starts(2, seed))
+        assert command(*RUN, "--no-plots", "--starts", name)[0] == 0
+    np.save("b.npy", jaxctl.region_starts(2, 1))
+    assert "different run" in refused(*RUN, "--starts", "b.npy")
+
+
+@pytest.mark.parametrize("name", ["summary.json", "arrays.npz", "learning_curves.png"])
+def test_somebody_elses_files_are_not_replaced(refused, tmp_path, name):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / name).write_text("[1]")
+    assert "--overwrite" in refused(*RUN)
+    assert (tmp_path / "run" / name).read_text() == "[1]"
+
+
+def test_an_unwritable_folder_is_refused_before_any_work(refused, tmp_path, compiles):
+    (tmp_path / "run").write_text("a file")
+    assert "cannot write to run" in refused(*RUN)
+    assert not compiles
+
+
+def test_two_runs_cannot_share_a_folder(refused, tmp_path):
+    with folder.claim(tmp_path / "run", "first", overwrite=False):
+        assert "another run is writing" in refused(*RUN, "--overwrite")
+
+
+def test_a_full_disk_leaves_the_earlier_run_whole(command, tmp_path, monkeypatch):
+    command(*RUN, "--no-plots")
+    before = contents(tmp_path / "run")
+
+    def run_out_of_space(file, arrays):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(result, "write_arrays", run_out_of_space)
+    status, _, error = command(*RUN, "--seed", 1, "--overwrite")
+    assert status == 1 and "No space left" in error
+    assert contents(tmp_path / "run") == before
+
+
+def test_loading_refuses_pickles_and_later_formats(refused, tmp_path):
+    assert "no finished run" in refused("plot", ".")
+    summary = {"format_version": 1, "command": "histograms"}
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    np.savez(tmp_path / "arrays.npz", code=np.array([print], object))
+    assert "cannot read" in refused("plot", ".")
+    (tmp_path / "summary.json").write_text(json.dumps(summary | {"format_version": 99}))
+    assert "upgrade jaxctl" in refused("plot", ".")
