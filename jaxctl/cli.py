@@ -19,6 +19,9 @@ from jaxctl.version import __version__
 
 COMMANDS = {
     "histograms": "Mountain Car: uniform against partitioned policies, over many qSGD restarts",
+    "tabular": "cart-pole: Q-learning with a table",
+    "elman": "cart-pole: Q-learning with an Elman network",
+    "evaluate": "run a saved run's best policy from each start in a file, and print CSV",
     "plot": "redraw a saved run's figures",
 }
 
@@ -40,7 +43,9 @@ def _add_flags(parser: argparse.ArgumentParser, config: Any) -> None:
             spec |= {"choices": typing.get_args(kind), "type": type(typing.get_args(kind)[0])}
         else:
             spec |= {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "PATH")}
-        if field.default is dataclasses.MISSING:
+        if field.default is dataclasses.MISSING and field.metadata.get("flag"):
+            parser.add_argument(flag_name(field.name), required=True, **spec)
+        elif field.default is dataclasses.MISSING:
             spec["metavar"] = field.name.upper()
             parser.add_argument(field.name, **spec)
         else:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from jaxctl.errors import InputError
 from jaxctl.struct import Real, Struct
 
 
@@ -33,10 +35,30 @@ class Grid(Struct):
 
         With `xp=numpy` the work stays on the host and compiles nothing.
         """
-        strides = itertools.accumulate(self.shape[:-1], lambda a, b: a * b, initial=1)
+        values = jax.tree.leaves(point)
+        if len(values) != len(self.cuts):
+            raise InputError(
+                f"a grid of {len(self.cuts)} axes cannot place {len(values)} variables"
+            )
         cell = xp.int32(0)
-        for value, cuts, stride in zip(jax.tree.leaves(point), self.cuts, strides, strict=True):
-            # Comparisons vectorise; a binary search does not.
-            for cut in cuts:
-                cell = xp.where(value >= cut, cell + stride, cell)
+        for value, cuts, stride in zip(values, self.cuts, self._strides, strict=True):
+            # Comparisons vectorise where a binary search does not, and the axes run side by side.
+            offset = xp.int32(0)
+            for passed, cut in enumerate(cuts, 1):
+                offset = xp.where(value >= cut, xp.int32(passed * stride), offset)
+            cell = cell + offset
         return cell
+
+    def mirror(self, cell: Any, signs: Sequence[int]) -> Any:
+        """The cell opposite `cell` on each axis whose sign is -1. Those cuts must be symmetric."""
+        if all(sign < 0 for sign in signs):
+            return self.size - 1 - cell
+        mirrored = cell
+        for sign, cells, stride in zip(signs, self.shape, self._strides, strict=True):
+            if sign < 0:
+                mirrored = mirrored + stride * (cells - 1 - 2 * (cell // stride % cells))
+        return mirrored
+
+    @property
+    def _strides(self) -> list[int]:
+        return list(itertools.accumulate(self.shape[:-1], operator.mul, initial=1))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
@@ -62,6 +63,32 @@ def cast_reals(tree: T, dtype: DTypeLike) -> T:
         return array.astype(dtype) if is_real else array
 
     return jax.tree.map(cast, tree)
+
+
+def with_settings(tree: T, settings: Mapping[str, Any]) -> T:
+    """A copy with the fields at dotted paths, such as "plant.gravity", replaced."""
+
+    def put(node: Any, path: list[str], value: Any) -> Any:
+        if not path:
+            return value
+        child = {path[0]: put(getattr(node, path[0]), path[1:], value)}
+        return node._replace(**child) if isinstance(node, tuple) else node.replace(**child)  # type: ignore[attr-defined]
+
+    for path, value in settings.items():
+        tree = put(tree, path.split("."), value)
+    return tree
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def once(value: T) -> T:
+    """Have `value` computed once. XLA otherwise repeats cheap work in everything that uses it.
+
+    On an accelerator the repetition is cheaper than the kernel launch that it saves.
+    """
+    return jax.lax.optimization_barrier(value) if on_cpu() else value
 
 
 def select(condition: jax.Array, chosen: T, other: T) -> T:

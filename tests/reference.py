@@ -29,3 +29,67 @@ def energy(theta):
 
 def energy_cost(theta, starts, horizon=500):
     return car_steps(energy(theta), starts, horizon).mean()
+
+
+def pole_step(state, force):
+    """The cart-pole page's equations, velocities first."""
+    x, v, a, w = state
+    sin, cos = np.sin(a), np.cos(a)
+    turning = (1.1 * 9.8 * sin - cos * (force + 0.05 * w * w * sin)) / (2.2 / 3 - 0.05 * cos * cos)
+    v, w = v + 0.02 * (force + 0.05 * (w * w * sin - turning * cos)) / 1.1, w + 0.02 * turning
+    state = np.array([x + 0.02 * v, v, a + 0.02 * w, w])
+    return state, abs(state[0]) > 2.4 or abs(state[2]) > np.radians(12)
+
+
+def box(state):
+    cuts = [-0.8, 0.8], [-0.5, 0.5], np.radians([-6, -1, 0, 1, 6]), np.radians([-50, 50])
+    bins = [np.searchsorted(axis, value, "right") for axis, value in zip(cuts, state, strict=True)]
+    return int(np.dot(bins, [1, 3, 9, 54]))
+
+
+def tabular_q(q, starts, steps, rate, discount, decay=0.0, foresight=0.0, symmetric=False):
+    """The table and the finished trials' lengths after `steps` updates, with dense traces."""
+    q, trace, lengths, state, age = np.array(q), np.zeros((162, 2)), [], starts[0], 0
+    for _ in range(steps):
+        cell = box(state)
+        action = int(q[cell, 1] >= q[cell, 0])
+        state, failed = pole_step(state, 20 * action - 10)
+        ahead = 1 - 1 / (1 / (1 - discount) + foresight * age)
+        error = (-1 if failed else ahead * q[box(state)].max()) - q[cell, action]
+        trace *= discount * decay
+        trace[cell, action] = 1
+        if symmetric:
+            trace[161 - cell, 1 - action] = 1
+        q += rate * error * trace
+        age += 1
+        if failed:
+            lengths.append(age)
+            state, age, trace = starts[len(lengths)], 0, 0 * trace
+    return q, lengths
+
+
+def elman_q(weights, starts, steps, rate, discount):
+    """The page's network and update, with backpropagation written out."""
+    w = {name: np.array(value) for name, value in weights.items()}
+
+    def forward(state, context):
+        total = w["input_weights"][box(state)] + context @ w["context_weights"] + w["hidden_bias"]
+        hidden = 1 / (1 + np.exp(-(total + np.outer([-1, 1], w["action_weights"]))))
+        return hidden, hidden @ w["output_weights"] + w["output_bias"]
+
+    state, context, trial = starts[0], np.zeros(14), 0
+    for _ in range(steps):
+        hidden, q = forward(state, context)
+        action = int(q[1] >= q[0])
+        hidden, (after, failed) = hidden[action], pole_step(state, 20 * action - 10)
+        step = rate * ((-1 if failed else discount * forward(after, hidden)[1].max()) - q[action])
+        back = step * w["output_weights"] * hidden * (1 - hidden)
+        w["input_weights"][box(state)] += back
+        w["action_weights"] += (2 * action - 1) * back
+        w["context_weights"] += np.outer(context, back)
+        w["hidden_bias"] += back
+        w["output_weights"] += step * hidden
+        w["output_bias"] += step
+        trial += failed
+        state, context = (starts[trial], np.zeros(14)) if failed else (after, hidden)
+    return w, trial

@@ -51,14 +51,17 @@ def all_finite(tree: Any) -> Bool[Array, ""]:
     return jax.tree.reduce(jnp.logical_and, flags, jnp.bool_(True))
 
 
-def is_sound(plant: Plant, policy: Policy, theta: Any) -> Bool[Array, ""]:
-    """NaN compares false, so a NaN limit or parameter would otherwise act like a number.
+def any_nan(settings: Any) -> Bool[Array, ""]:
+    """NaN compares false, so a NaN limit would otherwise act like a number.
 
     An infinite setting is allowed: it switches a limit off.
     """
-    settings = jax.tree.leaves((plant, policy.replace(theta=None)))
-    joined = jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, settings)])
-    return all_finite(theta) & ~jnp.isnan(joined).any()
+    joined = jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, jax.tree.leaves(settings))])
+    return jnp.isnan(joined).any()
+
+
+def is_sound(plant: Plant, policy: Policy, theta: Any) -> Bool[Array, ""]:
+    return all_finite(theta) & ~any_nan((plant, policy.replace(theta=None)))
 
 
 def flag_unsound(episodes: Episodes, sound: Bool[Array, "..."]) -> Episodes:

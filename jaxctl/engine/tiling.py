@@ -12,9 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxctl.struct import on_cpu
+
 # Four of the widest vectors. Narrower loops are not vectorised, and wider ones spill registers.
 CPU_WIDTH = 64
 _ACCELERATOR_WIDTH = 2**17
+_ACCELERATOR_AGENTS = 2**12
 # From here on, a lone restart would lose too much by carrying 63 idle lanes through every start.
 _MANY_STARTS = 1024
 
@@ -34,10 +37,6 @@ class Tiling(NamedTuple):
         return self.policies * self.starts
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def plan_tiles(starts: int, policies: int | None = None) -> Tiling:
     """The tiling for `starts` starts a policy. Give `policies` only if it may change the shape."""
     if not on_cpu():
@@ -51,6 +50,10 @@ def plan_tiles(starts: int, policies: int | None = None) -> Tiling:
         by_policy = _fill(policies) >= 0.75 * _fill(starts)
     across = CPU_WIDTH if by_policy else 1
     return Tiling(across, CPU_WIDTH // across, burst=10, unroll=False)
+
+
+def agents_per_tile(on_a_core: int) -> int:
+    return on_a_core if on_cpu() else _ACCELERATOR_AGENTS
 
 
 def _fill(lanes: int) -> float:

@@ -6,7 +6,7 @@ import numbers
 import types
 import typing
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from jaxctl.engine.randomness import MAX_SEED
 from jaxctl.errors import InputError, require_count
@@ -44,13 +44,23 @@ class Config:
     overwrite: bool = option(False, "replace a different run in the result folder")
 
     def __post_init__(self) -> None:
-        preset = self.presets.get(getattr(self, "preset", "default"), {})
+        preset = self.preset_values()
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             value = preset.get(field.name) if value is None else value
             if value is not None:
                 value = _checked(flag_name(field.name), value, plain_type(field), field.metadata)
             object.__setattr__(self, field.name, value)
+
+    def preset_values(self) -> dict[str, Any]:
+        return self.presets.get(getattr(self, "preset", "default"), {})
+
+    @classmethod
+    def from_summary(cls, summary: dict[str, Any]) -> Self:
+        """The config of a saved run."""
+        saved = summary["config"].items()
+        values: Any = {name: math.inf if value == "inf" else value for name, value in saved}
+        return cls(**values)
 
     def settings(self) -> dict[str, Any]:
         """What decides the result, apart from the content of input files."""

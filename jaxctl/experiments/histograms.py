@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, chunk_size, run_chunks
 from jaxctl.engine.objectives import StartSets, rollout_cost, score
-from jaxctl.engine.tiling import CPU_WIDTH, on_cpu
+from jaxctl.engine.tiling import CPU_WIDTH
 from jaxctl.experiments.config import option
+from jaxctl.experiments.controller import Controller
 from jaxctl.experiments.region_training import (
     history_iterations,
     require_shareable,
@@ -31,6 +32,7 @@ from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.results import plots
 from jaxctl.results.result import Result
 from jaxctl.results.table import cell, table
+from jaxctl.struct import on_cpu
 
 FIGURES = ("figure5_uniform.png", "figure6_partitioned.png", "learning_curves.png")
 STUCK_ABOVE = 100
@@ -216,6 +218,13 @@ def _describe(costs: np.ndarray, horizon: int) -> dict[str, Any]:
         "stuck_share": np.mean(ranked > STUCK_ABOVE) if horizon > STUCK_ABOVE else None,
         "diverged": np.isnan(costs).sum(),
     }
+
+
+def best_policy(result: Result) -> Controller:
+    """The uniform policy with the lowest cost on the training starts."""
+    config, costs = Config.from_summary(result.summary), result.arrays["uniform_cost"]
+    theta = result.arrays["uniform_theta"][np.argmin(np.nan_to_num(costs, nan=np.inf))]
+    return Controller(config.plant, EnergyPolicy(theta), config.horizon)
 
 
 def report(result: Result) -> str:

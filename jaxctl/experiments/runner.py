@@ -35,10 +35,15 @@ _CGROUP_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 @dataclasses.dataclass(frozen=True)
 class FolderCheckpoints:
     folder: Path
+    prefix: str = ""
+
+    def part(self, name: str) -> "FolderCheckpoints":
+        """The checkpoints of one stage of a run."""
+        return FolderCheckpoints(self.folder, f"{self.prefix}{name}-")
 
     def _path(self, name: str) -> Path:
         # Another back end or JAX rounds differently, so its chunks are not mixed in.
-        return self.folder / f"{name}-{jax.default_backend()}-{jax.__version__}.npz"
+        return self.folder / f"{self.prefix}{name}-{jax.default_backend()}-{jax.__version__}.npz"
 
     def read(self, name: str) -> Arrays | None:
         return read_arrays(self._path(name)) if self._path(name).exists() else None

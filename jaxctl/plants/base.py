@@ -47,6 +47,14 @@ class Plant(Struct):
         """Whether the episode is over. A time-out is not `done`."""
         raise NotImplementedError
 
+    @property
+    def mirror_signs(self) -> tuple[int, ...] | None:
+        """A symmetry, if there is one: a sign for each observed variable.
+
+        The plant must behave the same with the variables times these, and the input negated.
+        """
+        return None
+
     def observe(self, x: State) -> Any:
         """What a policy sees: by default, the state."""
         return x

@@ -1,9 +1,10 @@
 """What a policy is: parameters, an optional memory, and a rule for acting."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxctl.struct import Real, Struct
 
@@ -27,6 +28,23 @@ class Policy(Struct):
     def step(self, memory: Any, observation: Any) -> tuple[Any, Array]:
         """The next memory, and the plant's input."""
         return memory, self.act(observation)
+
+
+def greedy(values: Sequence[Array]) -> Int[Array, ""]:
+    """The index of the highest value. A tie goes to the last, which pushes right."""
+    best, choice = values[0], jnp.int32(0)
+    for index, value in enumerate(values[1:], 1):
+        choice = jnp.where(value >= best, index, choice)
+        best = jnp.where(value >= best, value, best)
+    return choice
+
+
+def pick(options: Sequence[Any], index: Int[Array, ""]) -> Array:
+    """`options[index]` by selects, which vectorise where a look-up does not."""
+    chosen = jnp.asarray(options[0])
+    for place, option in enumerate(options[1:], 1):
+        chosen = jnp.where(index == place, option, chosen)
+    return chosen
 
 
 def sign(value: Real) -> Float[Array, ""]:

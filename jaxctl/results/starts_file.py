@@ -28,8 +28,10 @@ def read_starts(
         if not 0 < len(rows) <= MAX_STARTS:
             raise InputError(f"it holds {len(rows):,} starts; 1 to {MAX_STARTS:,} are allowed")
         # A bound that went through float32 may lie just outside its float64 self.
-        slack = 1e-6 * (np.asarray(high) - low)
-        for row, column in np.argwhere(~((rows >= low - slack) & (rows <= high + slack)))[:1]:
+        slack = np.nan_to_num(1e-6 * (np.asarray(high) - low), posinf=0)
+        for row, column in np.argwhere(
+            ~(np.isfinite(rows) & (rows >= low - slack) & (rows <= high + slack))
+        )[:1]:
             raise InputError(
                 f"{place} {numbers[row]}: {columns[column]} is {rows[row, column]:g}, "
                 f"but must lie from {low[column]:g} to {high[column]:g}"

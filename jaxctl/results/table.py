@@ -19,3 +19,9 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1)
         ).rstrip()
         for row in (header, *rows)
     )
+
+
+def interval(estimate: dict[str, Any], form: str = ".2f") -> str:
+    """An estimate and its interval: "5 (4 to 7)"."""
+    value, low, high = (cell(estimate[name], form) for name in ("value", "low", "high"))
+    return value if estimate["low"] is None else f"{value} ({low} to {high})"

@@ -1,8 +1,12 @@
 """The one look that every figure shares. Colours are Okabe and Ito's colour-blind-safe set."""
 
+import math
 from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PINK, BLACK, GREY = "#56B4E9", "#CC79A7", "#000000", "#888888"
@@ -18,7 +22,6 @@ SETTINGS: Any = {
     "legend.fontsize": 8.5,
     "savefig.dpi": 110,
     "image.cmap": "cividis",
-    "text.parse_math": False,
 }
 
 
@@ -37,3 +40,22 @@ def panels(title: str, columns: int = 1, rows: int = 1, **sharing: Any) -> tuple
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins, **sharing)
     figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
     return figure, axes.ravel()
+
+
+def heat_map(
+    panel: Axes, values: np.ndarray, across: Any, up: Any, norm: Any = None, texts: Any = None
+) -> AxesImage:
+    """values[up, across] as evenly spaced cells, each with its text if there is one."""
+    image = panel.imshow(values, norm=norm, origin="lower", aspect="auto")
+    for axis, labels in ((panel.xaxis, across), (panel.yaxis, up)):
+        shown = range(0, len(labels), math.ceil(len(labels) / 8))
+        axis.set_ticks(shown, [tick_text(labels[place]) for place in shown])
+    shades = np.ma.filled(image.norm(np.ma.masked_invalid(values)), 1)
+    for (row, column), text in np.ndenumerate([] if texts is None else texts):
+        colour = "white" if shades[row, column] < 0.55 else "black"
+        panel.text(column, row, text, ha="center", va="center", fontsize=7, color=colour)
+    return image
+
+
+def tick_text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)

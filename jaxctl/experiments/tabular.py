@@ -1,0 +1,142 @@
+"""Cart-pole Q-learning with a table: the page's Figures 3 to 7 and its Table 3."""
+
+import dataclasses
+import functools
+from typing import Any, Literal
+
+import jax
+
+from jaxctl.engine.training import Plan, train
+from jaxctl.experiments import balancing, page_study
+from jaxctl.experiments.config import option
+from jaxctl.experiments.controller import Controller
+from jaxctl.experiments.runner import FolderCheckpoints, require_memory, run_experiment
+from jaxctl.learners.tabular_q import TabularQ
+from jaxctl.plants.cart_pole import BOXES
+from jaxctl.results.result import Result
+from jaxctl.results.table import interval, table
+from jaxctl.struct import on_cpu
+
+FIGURES = ("learning_profile.png", "figures5to7_phase_plots.png")
+PAGE_FIGURES = ("figures3and4_learning_profiles.png", "table3_map.png")
+_BYTES_PER_AGENT = 50_000
+_SHARED = {"exploration": 0.0, "max_trials": 2000, "max_steps": 10**8}
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": _SHARED
+    | {
+        "learning_rate": 0.14,
+        "discount": 0.95,
+        "trace_decay": 0.82,
+        "foresight": 0.2,
+        "symmetric": True,
+        "start_over_after": 1_200_000,
+        "validation_starts": 6,
+    },
+    "paper": _SHARED
+    | {
+        "learning_rate": page_study.RANDOM_RUN[0],
+        "discount": page_study.RANDOM_RUN[1],
+        "trace_decay": 0.0,
+        "foresight": 0.0,
+        "symmetric": False,
+        "start_over_after": 0,
+        "validation_starts": 2,
+    },
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(balancing.BalancingConfig):
+    presets = PRESETS
+
+    preset: Literal["default", "paper"] = option("default", "ours, or as the page wrote it")
+    restarts: int = option(400, "agents", most=10**7)
+    foresight: float | None = option(None, "growth of the target's horizon a step", least=0, most=1)
+    symmetric: bool | None = option(None, "apply each update to the mirrored box too")
+    map_restarts: int = option(
+        24, "agents in each cell of Table 3; 0 skips it", least=0, most=10**4
+    )
+
+    def preset_values(self) -> dict[str, Any]:
+        values = super().preset_values()
+        if (self.preset, self.start) == ("paper", "fixed"):
+            return values | {"learning_rate": page_study.FIXED_RUN[0]}
+        return values
+
+    @property
+    def learner(self) -> TabularQ:
+        values = self.settings()
+        # Zero switches a feature off, and None lets the learner skip its work.
+        extras: Any = {
+            name: values[name] or None for name in ("trace_decay", "exploration", "foresight")
+        }
+        core = {name: values[name] for name in ("learning_rate", "discount", "symmetric")}
+        return TabularQ(BOXES, **core, **extras)
+
+    @property
+    def tabular_plan(self) -> Plan:
+        return self.plan(
+            2**17, validations=15, until_success=True, until_validated=self.preset == "default"
+        )
+
+
+def run(config: Config) -> Result:
+    cells = len(page_study.RATES) * len(page_study.DISCOUNTS)
+    agents = config.restarts + cells * config.map_restarts
+    require_memory(agents * _BYTES_PER_AGENT, f"{agents:,} agents")
+    figures = FIGURES + (PAGE_FIGURES if config.map_restarts else ())
+    return run_experiment("tabular", config, functools.partial(_compute, config), figures)
+
+
+def _tile(config: Config) -> int | None:
+    """A few agents run faster one to a core. Before JAX 0.11 that would round differently."""
+    few = config.restarts <= 2 * jax.local_device_count()
+    return 1 if few and on_cpu() and jax.__version_info__ >= (0, 11) else None
+
+
+def _compute(config: Config, checkpoints: FolderCheckpoints) -> Result:
+    plan = config.tabular_plan
+    trained = train(
+        config.training_plant,
+        config.learner,
+        config.restarts,
+        config.seed,
+        plan,
+        dtype=config.dtype,
+        check_plant=config.plant,
+        checkpoints=checkpoints,
+        tile=_tile(config),
+    )
+    arrays = balancing.agent_arrays(trained, plan)
+    arrays |= {"q": trained.theta, "path": balancing.best_path(config, config.learner, trained)}
+    findings, others = {"agents": balancing.agent_findings(trained, plan)}, []
+    if config.map_restarts:
+        page, page_arrays, findings["page"] = page_study.study(
+            config, config.map_restarts, checkpoints.part("page")
+        )
+        arrays |= page_arrays
+        others.append(page)
+    return Result(balancing.accounts(trained, others) | {"findings": findings}, arrays)
+
+
+def best_policy(result: Result) -> Controller:
+    config = Config.from_summary(result.summary)
+    theta = balancing.best_theta(result.arrays["q"], result.arrays["validation_score"])
+    return Controller(
+        config.plant, config.learner.policy(config.plant, theta), config.success_steps
+    )
+
+
+def report(result: Result) -> str:
+    config, findings = result.summary["config"], result.summary["findings"]
+    found, steps = findings["agents"], f"{config['success_steps']:,} steps"
+    rows = [
+        [f"balance {steps} while learning", interval(found["succeeded"], ".1%")],
+        ["median trials of those", interval(found["trials_to_success"], ".0f")],
+        [f"kept table balances {steps} from a fresh start", interval(found["balanced"], ".1%")],
+        ["stopped by --max-steps", str(found["out_of_steps"])],
+        ["diverged", str(found["diverged"])],
+    ]
+    header = [f"{found['restarts']:,} agents, {config['preset']} preset", "(95% interval)"]
+    page = [page_study.report(findings["page"])] if "page" in findings else []
+    return "\n".join([table(header, rows), *page])

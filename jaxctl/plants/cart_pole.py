@@ -1,0 +1,101 @@
+"""The cart-pole of Barto, Sutton and Anderson (1983)."""
+
+import math
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxctl import trig
+from jaxctl.grid import Grid
+from jaxctl.plants.base import Plant
+from jaxctl.struct import Real, static
+
+# Far past what the cart or the pole reaches before a failure, in m/s and rad/s.
+_SPEED_BOUND = 10.0
+
+BOXES = Grid(
+    (
+        (-0.8, 0.8),
+        (-0.5, 0.5),
+        tuple(map(math.radians, (-6, -1, 0, 1, 6))),
+        tuple(map(math.radians, (-50, 50))),
+    )
+)
+"""The 162 boxes."""
+
+
+class PoleState(NamedTuple):
+    position: Real
+    velocity: Real
+    angle: Real
+    angular_velocity: Real
+
+
+class CartPole(Plant):
+    """Keep a pole upright by pushing its cart. A failure costs 1, and nothing else costs anything.
+
+    The `paper` order updates the velocities first and moves with the new ones; Gymnasium moves
+    with the old ones. Starts are uniform within `start_spread`, so 0 gives a fixed start.
+    Without `velocities`, a policy sees only (position, angle). Units are SI.
+    """
+
+    done_is_goal = False
+
+    dynamics: Literal["paper", "gymnasium"] = static(default="paper")
+    velocities: bool = static(default=True)
+    start_spread: Real = 0.01
+    cart_mass: Real = 1.0
+    pole_mass: Real = 0.1
+    half_length: Real = 0.5
+    gravity: Real = 9.8
+    force: Real = 10.0
+    time_step: Real = 0.02
+    track_limit: Real = 2.4
+    angle_limit: Real = math.radians(12)
+
+    @property
+    def total_mass(self) -> Real:
+        return self.cart_mass + self.pole_mass
+
+    @property
+    def bounds(self) -> tuple[PoleState, PoleState]:
+        high = PoleState(self.track_limit, _SPEED_BOUND, self.angle_limit, _SPEED_BOUND)
+        return PoleState(*(-limit for limit in high)), high
+
+    @property
+    def actions(self) -> tuple[Real, Real]:
+        return (-self.force, self.force)
+
+    @property
+    def mirror_signs(self) -> tuple[int, ...]:
+        return (-1,) * (4 if self.velocities else 2)
+
+    def reset(self, key: Array) -> PoleState:
+        spread = self.start_spread
+        return self.uniform(key, PoleState(*[-spread] * 4), PoleState(*[spread] * 4))
+
+    def observe(self, x: PoleState) -> tuple[Real, ...]:
+        return x if self.velocities else (x.position, x.angle)
+
+    def step(self, x: PoleState, u: Array) -> PoleState:
+        sin, cos = trig.sin(x.angle), trig.cos(x.angle)
+        # Constants are grouped so that a step has one division.
+        share = self.pole_mass / self.total_mass
+        lever = share * self.half_length
+        push = u * (1 / self.total_mass) + lever * x.angular_velocity**2 * sin
+        turning = (self.gravity * sin - cos * push) / (4 / 3 * self.half_length - lever * cos**2)
+        velocity = x.velocity + self.time_step * (push - lever * turning * cos)
+        angular_velocity = x.angular_velocity + self.time_step * turning
+        new = x._replace(velocity=velocity, angular_velocity=angular_velocity)
+        moving = new if self.dynamics == "paper" else x
+        return new._replace(
+            position=x.position + self.time_step * moving.velocity,
+            angle=x.angle + self.time_step * moving.angular_velocity,
+        )
+
+    def cost(self, x: PoleState, u: Array, x_next: PoleState) -> Array:
+        return self.done(x_next).astype(jnp.result_type(x_next.angle))
+
+    def done(self, x: PoleState) -> Bool[Array, ""]:
+        return (jnp.abs(x.position) > self.track_limit) | (jnp.abs(x.angle) > self.angle_limit)

@@ -1,0 +1,85 @@
+"""Acting greedily on the action values of an Elman network."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from jaxctl.grid import Grid
+from jaxctl.policies.base import Policy, greedy, pick
+from jaxctl.struct import Real, Struct, once, static
+
+Weights = dict[str, Array]
+
+
+class Elman(Struct):
+    """The shape of an Elman network, and what it is fed.
+
+    `inputs` is a grid, whose cell is fed one-hot, or a factor for each observed variable.
+    Without `recurrent` there is no context layer, and so no memory.
+    """
+
+    inputs: Grid | Sequence[Real]
+    hidden: int = static(default=14)
+    activation: Literal["sigmoid", "tanh"] = static(default="sigmoid")
+    recurrent: bool = static(default=True)
+
+    def _module(self, dtype: DTypeLike) -> Any:
+        from jaxctl.policies.elman_network import ElmanNetwork
+
+        width = self.inputs.size if isinstance(self.inputs, Grid) else len(self.inputs)
+        return ElmanNetwork(width, self.hidden, self.activation, self.recurrent, dtype)
+
+    def init(self, key: Array, dtype: DTypeLike) -> Weights:
+        blank = jnp.zeros(self.hidden, dtype)
+        return self._module(dtype).init(key, blank, blank[0])["params"]
+
+    def apply(self, weights: Weights, method: str, *arguments: Any) -> Any:
+        module = self._module(weights["output_bias"].dtype)
+        return module.apply({"params": weights}, *arguments, method=method)
+
+    def features(self, observation: Any) -> Array:
+        if isinstance(self.inputs, Grid):
+            return once(self.inputs.index(observation))
+        values = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(observation)])
+        return values * jnp.stack(list(self.inputs))
+
+    def blank_context(self, weights: Weights) -> Float[Array, " hidden"]:
+        return jnp.zeros_like(weights["hidden_bias"])
+
+    def consider(
+        self, weights: Weights, features: Array, context: Array, actions: int
+    ) -> tuple[Sequence[Float[Array, " hidden"]], Sequence[Float[Array, ""]]]:
+        """For each action, the hidden layer and Q."""
+        recalled = once(
+            self.apply(weights, "recall", self.apply(weights, "drive", features), context)
+        )
+        outputs = [
+            self.apply(weights, "__call__", recalled, code) for code in action_codes(actions)
+        ]
+        hidden, values = zip(*outputs, strict=True)
+        return hidden, once(values)
+
+
+def action_codes(actions: int) -> list[float]:
+    return np.linspace(-1, 1, actions).tolist()
+
+
+class ElmanPolicy(Policy):
+    """Takes the action with the highest Q. Its hidden layer is the next step's context."""
+
+    network: Elman
+    actions: Sequence[Real]
+
+    def begin(self, observation: Any) -> Float[Array, " hidden"]:
+        return self.network.blank_context(self.theta)
+
+    def step(self, memory: Float[Array, " hidden"], observation: Any) -> tuple[Array, Array]:
+        features = self.network.features(observation)
+        hidden, values = self.network.consider(self.theta, features, memory, len(self.actions))
+        action = greedy(values)
+        return pick(hidden, action), pick(self.actions, action)

@@ -1,0 +1,250 @@
+"""The cart-pole, and both online learners against plain loops and known answers."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import reference
+
+import jaxctl
+from jaxctl import BOXES, CartPole, Elman, ElmanQ, Grid, Plan, TabularQ, Trials
+from jaxctl.engine import online, tiling
+
+POLE = CartPole()
+TRACED = TabularQ(BOXES, 0.14, 0.95, 0.82, foresight=0.2, symmetric=True)
+SHORT = Plan(
+    Trials(3000, 300),
+    check_every=2048,
+    validation_starts=2,
+    validation_steps=3000,
+    test_steps=3000,
+    start_over_after=20_000,
+)
+
+
+def first(tree):
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[0], tree)
+
+
+def starts_of(agents, count=400):
+    def start(trial):
+        return POLE.to_row(POLE.reset(online.stream(agents.key[0], online._STARTS, trial)))
+
+    return np.asarray(jax.vmap(start)(np.arange(count)))
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "integrator"), [("gymnasium", "euler"), ("paper", "semi-implicit")]
+)
+def test_both_orders_match_gymnasium_step_by_step(dynamics, integrator, float64):
+    env, pole = gymnasium.make("CartPole-v1").unwrapped, CartPole(dynamics)
+    env.kinematics_integrator = integrator
+    step, rng, ends = (
+        jax.jit(lambda x, u: (y := pole.step(x, u), pole.done(y))),
+        np.random.default_rng(0),
+        set(),
+    )
+    for seed in range(20):
+        env.reset(seed=seed)
+        env.state[:2] += seed % 2 * np.array([2.3, 1])
+        x, ended = pole.to_state(np.array(env.state)), False
+        while not ended:
+            action = int(rng.integers(2))
+            ended = env.step(action)[2]
+            x, done = step(x, pole.actions[action])
+            np.testing.assert_allclose(x, env.state, atol=1e-10, rtol=0)
+            assert done == ended == pole.cost(x, 0, x)
+        ends.add(bool(abs(x.position) > 2.4))
+    assert ends == {True, False}
+
+
+def test_the_declared_symmetry_is_real():
+    x = np.float32([0.3, -0.7, 0.05, 0.4])
+    there, mirrored = (
+        POLE.to_row(POLE.step(POLE.to_state(sign * x), sign * 10.0)) for sign in (1, -1)
+    )
+    np.testing.assert_allclose(there, np.multiply(POLE.mirror_signs, mirrored), rtol=1e-6)
+    assert BOXES.mirror(BOXES.index(list(x)), POLE.mirror_signs) == reference.box(-x)
+    assert BOXES.mirror(reference.box(x), (1, -1, 1, -1)) == reference.box(x * [1, -1, 1, -1])
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings"),
+    [
+        (TabularQ(BOXES, 0.5, 0.85), (0.5, 0.85)),
+        (TRACED, (0.14, 0.95, 0.82, 0.2, True)),
+        (TabularQ(BOXES, 0.2, 0.9, 0.1), (0.2, 0.9, 0.1)),
+    ],
+    ids=["paper", "default", "short traces"],
+)
+def test_the_table_matches_a_plain_loop_update_for_update(learner, settings, float64):
+    agents = jaxctl.new_agents(POLE, learner, 1, seed=3, dtype=np.float64)
+    if learner.trace_decay:
+        # Lazy traces round an exact tie either way, so these begin from a table without ties.
+        base = -1e-3 * np.random.default_rng(0).random(agents.state.base.shape)
+        agents = agents._replace(state=agents.state._replace(base=base))
+    initial = learner.theta(POLE, first(agents.state))
+    for _ in range(3):
+        agents = jaxctl.learn(POLE, learner, agents, 400)
+        q, lengths = reference.tabular_q(
+            initial, starts_of(agents), int(agents.live_steps[0]), *settings
+        )
+        np.testing.assert_allclose(learner.theta(POLE, first(agents.state)), q, atol=1e-11)
+        np.testing.assert_array_equal(agents.curve[0, : agents.trial[0]], lengths)
+    assert len(lengths) >= 3 and q.min() < -0.1
+
+
+def test_the_pages_network_matches_a_plain_loop_update_for_update(float64):
+    learner = ElmanQ(Elman(BOXES), 0.2, 0.85, 0.0, None, window=1, optimizer=optax.sgd)
+    born = jaxctl.new_agents(POLE, learner, 1, dtype=np.float64)
+    agents = jaxctl.learn(POLE, learner, born, 500)
+    weights, trials = reference.elman_q(first(born.state.weights), starts_of(born), 500, 0.2, 0.85)
+    assert trials == agents.trial[0] > 3 and sum(leaf.size for leaf in weights.values()) == 2507
+    for name, expected in weights.items():
+        np.testing.assert_allclose(agents.state.weights[name][0], expected, atol=1e-10)
+
+
+class Chain(jaxctl.Plant):
+    """Walk right from 0 to `goal`, at a cost of 1 a step."""
+
+    goal: float = 3.0
+    bounds = (0.0, 3.0)
+    actions = (-1.0, 1.0)
+
+    def reset(self, key):
+        return jnp.zeros(())
+
+    def step(self, x, u):
+        return jnp.clip(x + u, 0, 3)
+
+    def cost(self, x, u, x_next):
+        return 1.0
+
+    def done(self, x):
+        return x >= self.goal
+
+
+CELLS = Grid([[0.5, 1.5]])
+CHAIN_LEARNERS = [
+    (TabularQ(CELLS, 0.3, 0.9, exploration=1.0), 1e-4),
+    (ElmanQ(Elman(CELLS, activation="tanh", recurrent=False), 0.01, 0.9, 0.0, 1.0, window=8), 0.15),
+]
+
+
+def chain_values(plant, learner, trial_steps):
+    trials = Trials(trial_steps, 10**6)
+    agents = jaxctl.learn(
+        plant, learner, jaxctl.new_agents(plant, learner, 1, trials=trials), 60_000, trials
+    )
+    assert agents.success[0] == -1
+    theta = learner.theta(plant, first(agents.state))
+    if isinstance(learner, TabularQ):
+        return theta
+    return [learner.network.consider(theta, jnp.int32(cell), None, 2)[1] for cell in range(3)]
+
+
+@pytest.mark.parametrize(("learner", "tolerance"), CHAIN_LEARNERS, ids=["table", "network"])
+def test_a_chain_gets_its_exact_values_and_a_time_out_bootstraps(learner, tolerance):
+    exact = [[-3.439, -2.71], [-3.439, -1.9], [-2.71, -1]]
+    np.testing.assert_allclose(chain_values(Chain(), learner, 100), exact, atol=tolerance)
+    # With no goal, each trial times out in four steps; only bootstrapping reaches -10.
+    np.testing.assert_allclose(chain_values(Chain(goal=9.0), learner, 4), -10, atol=10 * tolerance)
+
+
+class Recall(jaxctl.Plant):
+    """A cue shows for one step. Three steps later, the input that differs from it costs 1."""
+
+    bounds = ((0.0, -1.0), (4.0, 1.0))
+    actions = (-1.0, 1.0)
+
+    def reset(self, key):
+        return jnp.zeros(()), jnp.where(jax.random.bernoulli(key), 1.0, -1.0)
+
+    def observe(self, x):
+        return x[0], jnp.where(x[0] == 0, x[1], 0)
+
+    def step(self, x, u):
+        return x[0] + 1, x[1]
+
+    def cost(self, x, u, x_next):
+        return jnp.where((x[0] == 3) & (u != x[1]), 1.0, 0.0)
+
+    def done(self, x):
+        return x[0] >= 4
+
+
+@pytest.mark.parametrize(("recurrent", "cost"), [(True, 0), (False, 0.5)])
+def test_only_a_recurrent_network_solves_a_memory_task(recurrent, cost):
+    network = Elman((0.5, 1.0), activation="tanh", recurrent=recurrent)
+    learner = ElmanQ(network, 0.01, window=4, through_time=True)
+    plan = Plan(
+        Trials(10, 10**6), 20_000, 4000, validation_starts=12, validation_steps=10, test_steps=10
+    )
+    trained = jaxctl.train(Recall(), learner, 6, plan=plan)
+    policy = learner.policy(Recall(), first(trained.theta))
+    episodes = jaxctl.evaluate(Recall(), policy, [[0, 1], [0, -1]], 10, trained.theta)
+    np.testing.assert_array_equal(episodes.cost.mean(1), cost)
+
+
+def test_a_table_learns_mountain_car():
+    car, grid = (
+        jaxctl.MountainCar(),
+        Grid([np.linspace(-1.2, 0.5, 10)[1:-1], np.linspace(-0.07, 0.07, 11)[1:-1]]),
+    )
+    learner = TabularQ(grid, 0.1, 0.99, 0.9)
+    plan = Plan(
+        Trials(500, 2000),
+        check_every=8192,
+        validation_starts=20,
+        validation_steps=500,
+        test_steps=500,
+    )
+    trained = jaxctl.train(car, learner, 4, plan=plan)
+    episodes = jaxctl.evaluate(
+        car, learner.policy(car, trained.theta[0]), reference.spec_starts(200), 500, trained.theta
+    )
+    assert np.median(episodes.cost.mean(1)) < 80
+
+
+@pytest.mark.parametrize("learner", [TRACED, ElmanQ(Elman(BOXES))], ids=["table", "network"])
+def test_an_agent_is_the_same_in_any_company(learner):
+    plan = SHORT.replace(max_steps=40_000)
+    many, few = (
+        jaxctl.train(POLE, learner, numbers, 7, plan) for numbers in (37, np.array([36, 5]))
+    )
+    for ours, theirs in zip(*(jax.tree.leaves(run[:-2]) for run in (many, few)), strict=True):
+        np.testing.assert_array_equal(ours[[36, 5]], theirs)
+
+
+def test_the_accelerators_tiles_learn_too(monkeypatch):
+    monkeypatch.setattr(tiling, "on_cpu", lambda: False)
+    monkeypatch.setattr(tiling, "_ACCELERATOR_AGENTS", 128)
+    assert np.mean(jaxctl.train(POLE, TRACED, 20, plan=SHORT).test_steps == 3000) > 0.6
+
+
+@pytest.mark.parametrize(
+    "broken", [{"gravity": np.nan}, {"angle_limit": np.nan}, {"half_length": 0.0}]
+)
+def test_a_broken_plant_is_not_a_perfect_balance(broken):
+    trained = jaxctl.train(CartPole(**broken), TRACED, 2, plan=SHORT.replace(until_success=True))
+    assert np.all(trained.trials_to_success == -1) and np.all(trained.test_steps < 3000)
+
+
+def test_learning_composes_with_jit_and_vmap_and_settings_do_not_recompile(compiles):
+    def table(rate):
+        learner = TabularQ(BOXES, rate)
+        return jaxctl.learn(POLE, learner, jaxctl.new_agents(POLE, learner, 3), 500).state
+
+    tables = [np.array(table(0.1))]
+    compiles.clear()
+    tables.append(np.array(table(1)))
+    assert not compiles
+    np.testing.assert_array_equal(jax.jit(jax.vmap(table))(np.float32([0.1, 1])), tables)
+    own = jaxctl.new_agents(
+        POLE, TabularQ(BOXES), np.array([0, 0]), settings={"learner.learning_rate": [0.1, 1]}
+    )
+    np.testing.assert_allclose(
+        jaxctl.learn(POLE, TabularQ(BOXES), own, 500).state, np.array(tables)[:, 0], atol=1e-6
+    )
