@@ -40,6 +40,10 @@ def main():
         "exploration": network.exploration,
         "window": network.window,
     }
+    # After a failure jaxctl waits for the window's end, so only at a window of 1 must they agree.
+    trials = rate(network.replace(window=1), 32, 4000)[1]
+    theirs = baseline(**flax | {"window": 1}, agents=32, steps=4000)
+    measure.require_agreement("the network", trials, theirs["median_trials"], 0.1)
     rows = []
     for name, peer_name, learner, peer, agents, steps in (
         ("page's table, 512 agents", "Numba", plain, page, 512, 200_000),
@@ -49,8 +53,8 @@ def main():
     ):
         theirs = baseline(**peer, agents=agents, steps=steps)
         ours, trials = rate(learner, agents, steps, tile=1 if agents == 1 else None)
-        if agents > 1:
-            measure.require_agreement(name, trials, theirs["median_trials"], 0.35)
+        if agents > 1 and peer is not flax:
+            measure.require_agreement(name, trials, theirs["median_trials"], 0.2)
         speeds = [f"{speed / 1e6:.1f}" for speed in (ours, theirs["steps_per_s"])]
         rows.append([name, peer_name, *speeds, f"{ours / theirs['steps_per_s']:.1f}"])
     show("Million live updates a second", ["Job", "Peer", "jaxctl", "Peer's", "Ratio"], rows)

@@ -47,6 +47,10 @@ def box(state):
     return int(np.dot(bins, [1, 3, 9, 54]))
 
 
+# The pole is unstable, so in a longer trial a rounding error would grow until it changed a box.
+TRIAL_STEPS = 100
+
+
 def tabular_q(q, starts, steps, rate, discount, decay=0.0, foresight=0.0, symmetric=False):
     """The table and the finished trials' lengths after `steps` updates, with dense traces."""
     q, trace, lengths, state, age = np.array(q), np.zeros((162, 2)), [], starts[0], 0
@@ -62,14 +66,14 @@ def tabular_q(q, starts, steps, rate, discount, decay=0.0, foresight=0.0, symmet
             trace[161 - cell, 1 - action] = 1
         q += rate * error * trace
         age += 1
-        if failed:
+        if failed or age == TRIAL_STEPS:
             lengths.append(age)
             state, age, trace = starts[len(lengths)], 0, 0 * trace
     return q, lengths
 
 
-def elman_q(weights, starts, steps, rate, discount):
-    """The page's network and update, with backpropagation written out."""
+def elman_q(weights, starts, updates, rate, discount, decay, window):
+    """Greedy learning on lambda-returns, with backpropagation written out."""
     w = {name: np.array(value) for name, value in weights.items()}
 
     def forward(state, context):
@@ -78,18 +82,26 @@ def elman_q(weights, starts, steps, rate, discount):
         return hidden, hidden @ w["output_weights"] + w["output_bias"]
 
     state, context, trial = starts[0], np.zeros(14), 0
-    for _ in range(steps):
-        hidden, q = forward(state, context)
-        action = int(q[1] >= q[0])
-        hidden, (after, failed) = hidden[action], pole_step(state, 20 * action - 10)
-        step = rate * ((-1 if failed else discount * forward(after, hidden)[1].max()) - q[action])
-        back = step * w["output_weights"] * hidden * (1 - hidden)
-        w["input_weights"][box(state)] += back
-        w["action_weights"] += (2 * action - 1) * back
-        w["context_weights"] += np.outer(context, back)
-        w["hidden_bias"] += back
-        w["output_weights"] += step * hidden
-        w["output_bias"] += step
-        trial += failed
-        state, context = (starts[trial], np.zeros(14)) if failed else (after, hidden)
+    for _ in range(updates):
+        seen, failed = [], False
+        while len(seen) < window and not failed:
+            hidden, q = forward(state, context)
+            action = int(q[1] >= q[0])
+            seen.append((box(state), action, context, hidden[action], q[action]))
+            context, (state, failed) = hidden[action], pole_step(state, 20 * action - 10)
+        target = -1 if failed else discount * forward(state, context)[1].max()
+        output_weights = w["output_weights"].copy()
+        for cell, action, earlier, hidden, value in reversed(seen):
+            step = rate * (target - value) / window
+            back = step * output_weights * hidden * (1 - hidden)
+            w["input_weights"][cell] += back
+            w["action_weights"] += (2 * action - 1) * back
+            w["context_weights"] += np.outer(earlier, back)
+            w["hidden_bias"] += back
+            w["output_weights"] += step * hidden
+            w["output_bias"] += step
+            target = discount * (decay * target + (1 - decay) * value)
+        if failed:
+            trial += 1
+            state, context = starts[trial], np.zeros(14)
     return w, trial

@@ -80,14 +80,15 @@ def test_the_declared_symmetry_is_real():
     ids=["paper", "default", "short traces"],
 )
 def test_the_table_matches_a_plain_loop_update_for_update(learner, settings, float64):
-    agents = jaxctl.new_agents(POLE, learner, 1, seed=3, dtype=np.float64)
+    trials = Trials(reference.TRIAL_STEPS)
+    agents = jaxctl.new_agents(POLE, learner, 1, seed=3, trials=trials, dtype=np.float64)
     if learner.trace_decay:
         # Lazy traces round an exact tie either way, so these begin from a table without ties.
         base = -1e-3 * np.random.default_rng(0).random(agents.state.base.shape)
         agents = agents._replace(state=agents.state._replace(base=base))
     initial = learner.theta(POLE, first(agents.state))
     for _ in range(3):
-        agents = jaxctl.learn(POLE, learner, agents, 400)
+        agents = jaxctl.learn(POLE, learner, agents, 400, trials)
         q, lengths = reference.tabular_q(
             initial, starts_of(agents), int(agents.live_steps[0]), *settings
         )
@@ -96,11 +97,14 @@ def test_the_table_matches_a_plain_loop_update_for_update(learner, settings, flo
     assert len(lengths) >= 3 and q.min() < -0.1
 
 
-def test_the_pages_network_matches_a_plain_loop_update_for_update(float64):
-    learner = ElmanQ(Elman(BOXES), 0.2, 0.85, 0.0, None, window=1, optimizer=optax.sgd)
+@pytest.mark.parametrize(("decay", "window"), [(0.0, 1), (0.7, 4)], ids=["paper", "windows"])
+def test_the_network_matches_a_plain_loop_update_for_update(decay, window, float64):
+    learner = ElmanQ(Elman(BOXES), 0.2, 0.85, decay, None, window, optimizer=optax.sgd)
     born = jaxctl.new_agents(POLE, learner, 1, dtype=np.float64)
     agents = jaxctl.learn(POLE, learner, born, 500)
-    weights, trials = reference.elman_q(first(born.state.weights), starts_of(born), 500, 0.2, 0.85)
+    weights, trials = reference.elman_q(
+        first(born.state.weights), starts_of(born), 500 // window, 0.2, 0.85, decay, window
+    )
     assert trials == agents.trial[0] > 3 and sum(leaf.size for leaf in weights.values()) == 2507
     for name, expected in weights.items():
         np.testing.assert_allclose(agents.state.weights[name][0], expected, atol=1e-10)
@@ -129,7 +133,10 @@ class Chain(jaxctl.Plant):
 CELLS = Grid([[0.5, 1.5]])
 CHAIN_LEARNERS = [
     (TabularQ(CELLS, 0.3, 0.9, exploration=1.0), 1e-4),
-    (ElmanQ(Elman(CELLS, activation="tanh", recurrent=False), 0.01, 0.9, 0.0, 1.0, window=8), 0.15),
+    (
+        ElmanQ(Elman(CELLS, activation="tanh", recurrent=False), 0.002, 0.9, 0.0, 1.0, window=1),
+        0.15,
+    ),
 ]
 
 
