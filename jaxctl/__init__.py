@@ -2,19 +2,22 @@
 
 from jaxctl import trig
 from jaxctl.engine.evaluate import evaluate, trajectories
-from jaxctl.engine.objectives import rollout_cost, score
+from jaxctl.engine.objectives import function_cost, rollout_cost, score
 from jaxctl.engine.online import OnlineLearner, Trials, learn, new_agents
 from jaxctl.engine.search import SearchLearner, search
 from jaxctl.engine.training import Plan, train
 from jaxctl.errors import InputError
 from jaxctl.experiments.controller import load_policy
+from jaxctl.experiments.joint import affine_policy, joint_qsgd
 from jaxctl.experiments.region_training import train_histograms
 from jaxctl.experiments.regions import energy_qsgd, region_starts
 from jaxctl.grid import Grid
 from jaxctl.learners.elman_q import ElmanQ
-from jaxctl.learners.probes import Frequencies, PaperProbes, Sinusoids
+from jaxctl.learners.probes import Frequencies, PaperProbes, RandomProbes, Sinusoids
 from jaxctl.learners.qsgd import QSGD
 from jaxctl.learners.tabular_q import TabularQ
+from jaxctl.learners.value_iteration import value_iteration
+from jaxctl.mesh import Mesh
 from jaxctl.plants.base import Plant
 from jaxctl.plants.cart_pole import BOXES, CartPole
 from jaxctl.plants.mountain_car import MountainCar
@@ -22,6 +25,7 @@ from jaxctl.policies.base import Policy
 from jaxctl.policies.elman import Elman
 from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.policies.partitioned import PartitionedPolicy
+from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy, ThresholdPolicy
 from jaxctl.results.result import load
 from jaxctl.runtime import setup
 from jaxctl.struct import static
@@ -30,6 +34,7 @@ from jaxctl.version import __version__
 __all__ = [
     "BOXES",
     "QSGD",
+    "AffinePolicy",
     "CartPole",
     "Elman",
     "ElmanQ",
@@ -37,6 +42,7 @@ __all__ = [
     "Frequencies",
     "Grid",
     "InputError",
+    "Mesh",
     "MountainCar",
     "OnlineLearner",
     "PaperProbes",
@@ -44,13 +50,19 @@ __all__ = [
     "Plan",
     "Plant",
     "Policy",
+    "PolynomialPolicy",
+    "RandomProbes",
     "SearchLearner",
     "Sinusoids",
     "TabularQ",
+    "ThresholdPolicy",
     "Trials",
     "__version__",
+    "affine_policy",
     "energy_qsgd",
     "evaluate",
+    "function_cost",
+    "joint_qsgd",
     "learn",
     "load",
     "load_policy",
@@ -65,4 +77,5 @@ __all__ = [
     "train_histograms",
     "trajectories",
     "trig",
+    "value_iteration",
 ]

@@ -19,6 +19,9 @@ from jaxctl.version import __version__
 
 COMMANDS = {
     "histograms": "Mountain Car: uniform against partitioned policies, over many qSGD restarts",
+    "generalization": "Mountain Car: how those policies do from new starts",
+    "partitions": "Mountain Car: N x N regions trained jointly, against the optimum",
+    "rates": "qSGD's convergence, with sinusoidal and with random probes",
     "tabular": "cart-pole: Q-learning with a table",
     "elman": "cart-pole: Q-learning with an Elman network",
     "evaluate": "run a saved run's best policy from each start in a file, and print CSV",

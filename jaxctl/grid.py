@@ -44,8 +44,8 @@ class Grid(Struct):
         for value, cuts, stride in zip(values, self.cuts, self._strides, strict=True):
             # Comparisons vectorise where a binary search does not, and the axes run side by side.
             offset = xp.int32(0)
-            for passed, cut in enumerate(cuts, 1):
-                offset = xp.where(value >= cut, xp.int32(passed * stride), offset)
+            for cut in cuts:
+                offset = xp.where(value >= cut, offset + stride, offset)
             cell = cell + offset
         return cell
 

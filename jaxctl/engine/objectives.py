@@ -1,4 +1,4 @@
-"""What a search minimises: the mean cost of rollouts."""
+"""What a search minimises: the mean cost of rollouts, or any function."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +11,18 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from jaxctl.engine.devices import map_blocks, replicate
 from jaxctl.engine.evaluate import as_starts, as_theta
+from jaxctl.engine.randomness import restart_keys
 from jaxctl.engine.rollout import MAX_HORIZON, all_finite, is_sound, run_tile
 from jaxctl.engine.tiling import Tiling, in_groups, plan_tiles, thetas_to_lanes, to_tiles
 from jaxctl.errors import InputError, require_count
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
-from jaxctl.struct import Struct, cast_reals, real_dtype, static
+from jaxctl.struct import Struct, cast_reals, once, real_dtype, static
 
-# From thetas[block, candidates, ...] to their costs, and the live steps that each restart took.
+# From thetas[block, candidates, ...] and this iteration's key for each restart, to the costs and
+# the live steps that each restart took.
 BlockCost = Callable[
-    [Float[Array, "block candidates *theta"]],
+    [Float[Array, "block candidates *theta"], Array],
     tuple[Float[Array, "block candidates"], UInt32[Array, " block"]],
 ]
 
@@ -61,12 +63,14 @@ class StartSets(Struct):
 
 
 class RolloutCost(Objective):
-    """Gamma(theta): a policy's episode cost, averaged over fixed starts. See `rollout_cost`."""
+    """Gamma(theta): a policy's episode cost, averaged over starts. See `rollout_cost`."""
 
     plant: Plant
     policy: Policy
     starts: StartSets
     horizon: int = static()
+    fresh: bool = static(default=False)
+    """Whether `starts` gives only their number, and the plant draws them at each iteration."""
 
     @property
     def tiling(self) -> Tiling:
@@ -83,18 +87,30 @@ class RolloutCost(Objective):
         if candidates * longest * self.horizon >= 2**32:
             raise InputError("one iteration's probes x starts x horizon must be under 2^32")
 
-        def lay_out(sets: Int[Array, " policies"]) -> tuple[Array, Array]:
-            counts = self.starts.counts[sets]
-            return to_tiles(self.starts.points[sets], tiling), counts
+        def by_tile_row(per_restart: Array) -> Array:
+            return in_groups(jnp.repeat(per_restart, candidates, 0), tiling.policies)
 
-        rows = jax.vmap(lay_out)(in_groups(jnp.repeat(variants, candidates), tiling.policies))
+        def lay_out(points: Float[Array, "block starts state"]) -> Array:
+            # A lone restart's candidates share its starts, so those need no copies.
+            rows = points[None] if len(points) == 1 else by_tile_row(points)
+            return jax.vmap(lambda row: to_tiles(row, tiling))(rows)
 
-        def costs(thetas: Float[Array, "block candidates *theta"]) -> tuple[Array, Array]:
+        def draw(key: Array) -> Float[Array, "starts state"]:
+            states = jax.vmap(self.plant.reset)(jax.random.split(key, longest))
+            return jax.vmap(self.plant.to_row)(states).astype(self.starts.points.dtype)
+
+        fixed = None if self.fresh else lay_out(self.starts.points[variants])
+        counts = by_tile_row(self.starts.counts[variants])
+
+        def costs(
+            thetas: Float[Array, "block candidates *theta"], keys: Array
+        ) -> tuple[Array, Array]:
+            starts = lay_out(once(jax.vmap(draw)(keys))) if fixed is None else fixed
             flat = thetas.reshape(-1, *thetas.shape[2:])
-            work = (in_groups(flat, tiling.policies), *rows)
+            work = in_groups(flat, tiling.policies), counts, jnp.arange(len(counts)) % len(starts)
             means, steps = jax.tree.map(
                 lambda leaf: leaf.ravel()[: len(flat)].reshape(thetas.shape[:2]),
-                jax.lax.map(lambda row: self._mean_costs(*row), work),
+                jax.lax.map(lambda row: self._mean_costs(row[0], starts[row[2]], row[1]), work),
             )
             return means, steps.sum(-1, dtype=jnp.uint32)
 
@@ -131,12 +147,39 @@ def rollout_cost(
 ) -> RolloutCost:
     """The objective "mean cost of `policy` from `starts[K, state]`", as a function of its theta.
 
-    A search begins around `policy.theta`, in the precision of `starts`.
+    A search begins around `policy.theta`, in the precision of `starts`. If `starts` is a number,
+    the plant draws that many afresh at each iteration, and the precision is theta's.
     """
     require_count("horizon", horizon, MAX_HORIZON)
+    fresh = isinstance(starts, int)
+    if isinstance(starts, int):
+        require_count("starts", starts, 2**24)
+        starts = np.zeros((starts, plant.state_size), as_theta(policy.theta).dtype)
     sets = starts if isinstance(starts, StartSets) else StartSets.of(as_starts(plant, starts))
     theta = as_theta(policy.theta).astype(real_dtype(sets.points))
-    return RolloutCost(plant, policy.replace(theta=theta), sets, horizon)
+    return RolloutCost(plant, policy.replace(theta=theta), sets, horizon, fresh)
+
+
+class FunctionCost(Objective):
+    """Any JAX function of one theta. See `function_cost`."""
+
+    theta: Float[Array, "*theta"]
+    function: Callable[[Array], Array] = static()
+
+    def initial_theta(self) -> Float[Array, "*theta"]:
+        return self.theta
+
+    def block_size(self, candidates: int) -> int:
+        return max(1, plan_tiles(1).policies // candidates)
+
+    def for_block(self, variants: Int[Array, " block"], candidates: int) -> BlockCost:
+        no_steps = jnp.zeros(variants.shape, jnp.uint32)
+        return lambda thetas, keys: (jax.vmap(jax.vmap(self.function))(thetas), no_steps)
+
+
+def function_cost(function: Callable[[Array], Array], theta: ArrayLike) -> FunctionCost:
+    """The objective `function(theta)`. A search begins around `theta`, in its precision."""
+    return FunctionCost(as_theta(theta), function)
 
 
 def score(objective: Objective, thetas: ArrayLike, variants: Any = None) -> Float[Array, " rows"]:
@@ -154,6 +197,7 @@ def score(objective: Objective, thetas: ArrayLike, variants: Any = None) -> Floa
 @jax.jit
 def _score(objective: Objective, thetas: Array, variants: Array) -> Array:
     def work(objective: Objective, rows: tuple[Array, Array]) -> Array:
-        return objective.for_block(rows[1], 1)(rows[0][:, None])[0][:, 0]
+        keys = restart_keys(jnp.uint32(0), jnp.zeros_like(rows[1]))
+        return objective.for_block(rows[1], 1)(rows[0][:, None], keys)[0][:, 0]
 
     return map_blocks(work, objective, (thetas, variants), objective.block_size(1))

@@ -116,7 +116,7 @@ def _search_block(shared: Any, rows: tuple[Array, Array]) -> SearchResult:
         # One more pass scores the answer, so that the rollout is compiled only once.
         learning = iteration < iterations
         thetas = jnp.where(learning, jax.vmap(learner.ask)(states), estimates[:, None])
-        costs, steps = block_cost(thetas)
+        costs, steps = block_cost(thetas, jax.vmap(jax.random.fold_in, (0, None))(keys, iteration))
         states = select(learning, jax.vmap(learner.tell)(states, costs), states)
         slot += iteration == marks[slot]
         return states, costs[:, 0], live_steps.add(steps), history, slot

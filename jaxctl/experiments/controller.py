@@ -9,7 +9,7 @@ from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
 from jaxctl.results.result import load
 
-_COMMANDS_WITH_A_POLICY = ("histograms", "tabular", "elman")
+_COMMANDS_WITH_A_POLICY = ("histograms", "generalization", "partitions", "tabular", "elman")
 
 
 class Controller(NamedTuple):

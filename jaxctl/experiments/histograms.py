@@ -14,6 +14,7 @@ from jaxctl.engine.objectives import StartSets, rollout_cost, score
 from jaxctl.engine.tiling import CPU_WIDTH
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
+from jaxctl.experiments.optimum import optimal_steps
 from jaxctl.experiments.region_training import (
     history_iterations,
     require_shareable,
@@ -123,6 +124,7 @@ def _compute(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Re
         # XLA compiles on one core, so the other prepares the scoring and the plots meanwhile.
         training = pool.submit(_compile, train.lower(*settings, np.uint32(0)), config.dtype)
         scorer = _Scorer(config, starts, held_out)
+        fastest = optimal_steps(config.dynamics, np.concatenate([starts, held_out]), config.horizon)
         scorer_ready = time.perf_counter()
         if config.plots and not training.done():
             plots.module_for("histograms")
@@ -153,6 +155,14 @@ def _compute(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Re
         name: np.concatenate([chunk[name] for chunk in chunks if name in chunk])
         for name in chunks[0]
     }
+    for name, rows, steps in zip(
+        ("train", "held_out"), (starts, held_out), np.split(fastest, [len(starts)]), strict=True
+    ):
+        arrays |= {
+            f"{name}_starts": rows,
+            f"{name}_region": regions_of(rows, config.grid),
+            f"{name}_optimal_steps": steps,
+        }
     run_s, evaluate_s = arrays.pop("seconds").sum(0)
     nominal = round(config.restarts * episodes) * config.horizon
     summary = {
@@ -161,16 +171,7 @@ def _compute(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Re
         "resumed_restarts": resumed,
         "findings": _findings(config, arrays, scorer),
     }
-    return Result(
-        summary,
-        arrays
-        | {
-            "train_starts": starts,
-            "train_region": regions_of(starts, config.grid),
-            "held_out_starts": held_out,
-            "history_iteration": marks,
-        },
-    )
+    return Result(summary, arrays | {"history_iteration": marks})
 
 
 def _compile(lowered: jax.stages.Lowered, dtype: str) -> tuple[jax.stages.Compiled, float]:
@@ -202,10 +203,22 @@ def _findings(config: Config, arrays: Arrays, scorer: _Scorer) -> dict[str, Any]
         for starts, suffix in (("training", ""), ("held_out", "_held_out")):
             baseline = getattr(scorer, policy)(theta, held_out=bool(suffix))[0]
             costs = arrays[f"{policy}{suffix}_cost"]
-            findings[policy][starts] = _describe(costs, config.horizon) | {"sign_v": baseline}
+            findings[policy][starts] = _describe(costs, config.horizon) | {
+                "sign_v": baseline,
+                "optimum": _optimum(arrays, policy, starts),
+            }
     by_region = _describe(arrays["partitioned_region_cost"].ravel(), config.horizon)
     findings["partitioned"]["stuck_restart_share"] = by_region["stuck_share"]
     return findings
+
+
+def _optimum(arrays: Arrays, policy: str, starts: str) -> float:
+    """Averaged as the policy's own cost is: over the starts, or over the regions' means."""
+    name = starts.removesuffix("ing")
+    steps, regions = arrays[f"{name}_optimal_steps"], arrays[f"{name}_region"]
+    return (
+        steps if policy == "uniform" else np.bincount(regions, steps) / np.bincount(regions)
+    ).mean()
 
 
 def _describe(costs: np.ndarray, horizon: int) -> dict[str, Any]:
@@ -234,7 +247,7 @@ def report(result: Result) -> str:
             policy,
             starts.replace("_", "-"),
             f"{found['count']:,}",
-            *(cell(found[name]) for name in ("best", "median", "worst", "sign_v")),
+            *(cell(found[name]) for name in ("best", "median", "worst", "sign_v", "optimum")),
             cell(found["stuck_share"], ".1%"),
             str(found["diverged"]),
         ]
@@ -242,7 +255,18 @@ def report(result: Result) -> str:
         for policy in ("uniform", "partitioned")
         for found in [findings[policy][starts]]
     ]
-    header = ["policy", "starts", "count", "best", "median", "worst", "sign(v)", "stuck", "NaN"]
+    header = [
+        "policy",
+        "starts",
+        "count",
+        "best",
+        "median",
+        "worst",
+        "sign(v)",
+        "optimum",
+        "stuck",
+        "NaN",
+    ]
     by_restart = cell(findings["partitioned"]["stuck_restart_share"], ".1%")
     return (
         f"Mean steps to the goal. Stuck: above {STUCK_ABOVE} steps, or NaN.\n"

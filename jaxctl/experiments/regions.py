@@ -19,7 +19,7 @@ REGIONS = 4
 QUADRANTS = Grid(((-0.35,), (0.0,)))
 SIGN_V = (1.0, 0.0)
 # Independent streams of starts from one seed.
-TRAINING, HELD_OUT = 0, 1
+TRAINING, HELD_OUT, VALIDATION, UNTRAINED = range(4)
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {"probes": "sinusoids", "scale": 1e6, "radius": 3.0},
@@ -52,6 +52,12 @@ def region_starts(
     corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
     lower, upper = edges[corners, [0, 1]][:, None], edges[corners + 1, [0, 1]][:, None]
     return (lower + shares * (upper - lower)).reshape(-1, 2)
+
+
+def random_starts(car: MountainCar, count: int, seed: int, stream: int) -> np.ndarray:
+    """Starts [count, 2] from the car's own distribution, drawn on the host."""
+    low, high = np.array(car.start_box)
+    return np.random.default_rng([seed, stream]).uniform(low, high, (count, 2))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

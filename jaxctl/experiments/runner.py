@@ -59,11 +59,17 @@ def run_experiment(
     compute: Callable[[FolderCheckpoints], Result],
     figures: Sequence[str],
     inputs: Sequence[np.ndarray] = (),
+    exports: Sequence[str] = (),
 ) -> Result:
-    """Run `compute` for `config`, and save it. `inputs` is whatever was read from files."""
+    """Run `compute` for `config`, and save it.
+
+    `inputs` is whatever was read from files, and `exports` names the arrays that also get
+    an .npy file each.
+    """
     identity = _identity(command, config, inputs)
     out = config.out or Path("results", "runs", f"{command}-{identity[:8]}")
-    with folder.claim(out, identity, config.overwrite) as checkpoints:
+    files = [f"{name}.npy" for name in exports]
+    with folder.claim(out, identity, config.overwrite, [*figures, *files]) as checkpoints:
         with jax.enable_x64(config.dtype == "float64"):
             found, arrays = compute(FolderCheckpoints(checkpoints))
         summary = {
@@ -73,10 +79,14 @@ def run_experiment(
             "config": dataclasses.asdict(config) | {"out": out},
             "environment": environment(config.dtype),
             "figures": figures,
+            "exports": files,
             **found,
         }
         result = Result(to_json(summary), arrays)
         folder.commit(result, out)
+        for name, file in zip(exports, files, strict=True):
+            with write_whole(out / file) as opened:
+                np.save(opened, arrays[name])
         if config.plots:
             plots.draw(result, out)
     return result

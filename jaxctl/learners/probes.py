@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, UInt32
 from numpy.typing import ArrayLike
 
 from jaxctl import trig
+from jaxctl.engine.randomness import to_key
 from jaxctl.errors import InputError
 from jaxctl.struct import Real, Struct, static
 
@@ -35,6 +36,18 @@ class Frequencies(Struct):
     def from_radians(radians: ArrayLike) -> "Frequencies":
         return Frequencies.from_turns(np.asarray(radians, np.float64) / math.tau)
 
+    @staticmethod
+    def spread(size: int) -> "Frequencies":
+        """One in the middle of each of `size` equal bands below the Nyquist limit, irregularly.
+
+        No two come closer than half a band. The bands are dealt in a fixed shuffled order, since
+        neighbouring parameters tend to interact, and neighbouring frequencies separate last.
+        """
+        rng = np.random.default_rng(size)
+        return Frequencies.from_turns(
+            (rng.permutation(size) + rng.uniform(0.25, 0.75, size)) / (2 * size)
+        )
+
     def waves(self, n: UInt32[Array, ""], phases: Float[Array, " size"]) -> Float[Array, " size"]:
         """sin(2 pi (f n + phase)), with the phases in turns."""
         if self.whole.shape != phases.shape:
@@ -57,13 +70,29 @@ class Probes(Struct):
 
 
 class Sinusoids(Probes):
-    """xi_i = amplitude sin(omega_i n + phi_i), with random phases."""
+    """xi_i = amplitude sin(omega_i n + phi_i), with random phases.
 
-    frequencies: Frequencies
+    Without `frequencies`, any number of parameters gets `Frequencies.spread`.
+    """
+
+    frequencies: Frequencies | None = None
     amplitude: Real = math.sqrt(2)
 
     def at(self, fixed: Float[Array, " size"], n: UInt32[Array, ""]) -> Float[Array, " size"]:
-        return self.amplitude * self.frequencies.waves(n, fixed)
+        frequencies = self.frequencies or Frequencies.spread(len(fixed))
+        return self.amplitude * frequencies.waves(n, fixed)
+
+
+class RandomProbes(Probes):
+    """Independent signs, as in Spall's SPSA."""
+
+    def init(self, key: Array, theta: Float[Array, " size"]) -> tuple[Array, Array]:
+        return jax.random.key_data(key), jnp.ones_like(theta)
+
+    def at(self, fixed: tuple[Array, Array], n: UInt32[Array, ""]) -> Float[Array, " size"]:
+        words, ones = fixed
+        bits = jax.random.bits(jax.random.fold_in(to_key(words), n), ones.shape, jnp.uint32)
+        return jnp.where(bits >> 31, ones, -ones)
 
 
 class PaperProbes(Probes):

@@ -38,10 +38,13 @@ class MountainCar(Plant):
     def actions(self) -> tuple[float, ...]:
         return (-1.0, 0.0, 1.0)
 
+    @property
+    def start_box(self) -> tuple[CarState, CarState]:
+        at_rest = CarState(-0.6, 0.0), CarState(-0.4, 0.0)
+        return self.bounds if self.dynamics == "paper" else at_rest
+
     def reset(self, key: Array) -> CarState:
-        if self.dynamics == "paper":
-            return super().reset(key)
-        return self.uniform(key, CarState(-0.6, 0.0), CarState(-0.4, 0.0))
+        return self.uniform(key, *self.start_box)
 
     def step(self, x: CarState, u: Array) -> CarState:
         v = x.velocity + self.force * u - self.gravity * trig.cos(3 * x.position)

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxctl.errors import InputError
 from jaxctl.struct import Real, Struct
 
 
@@ -28,6 +29,13 @@ class Policy(Struct):
     def step(self, memory: Any, observation: Any) -> tuple[Any, Array]:
         """The next memory, and the plant's input."""
         return memory, self.act(observation)
+
+
+def require_length(policy: Policy, length: int) -> None:
+    """JAX would clamp an index past the end in silence."""
+    if len(policy.theta) != length:
+        name = type(policy).__name__
+        raise InputError(f"this {name} needs a theta of length {length}, not {len(policy.theta)}")
 
 
 def greedy(values: Sequence[Array]) -> Int[Array, ""]:

@@ -3,17 +3,14 @@
 from jaxtyping import Array, Float
 
 from jaxctl import trig
-from jaxctl.errors import InputError
 from jaxctl.plants.mountain_car import CarState
-from jaxctl.policies.base import Policy, sign
+from jaxctl.policies.base import Policy, require_length, sign
 
 
 class EnergyPolicy(Policy):
     """u = sign(theta[0] v^3 + theta[1] v sin z). With theta = (1, 0) this is sign(v)."""
 
     def act(self, observation: CarState) -> Float[Array, ""]:
-        # An index past the end would be clamped in silence.
-        if len(self.theta) != 2:
-            raise InputError(f"an energy policy's theta has 2 entries, not {len(self.theta)}")
+        require_length(self, 2)
         z, v = observation
         return sign(v * (self.theta[0] * v * v + self.theta[1] * trig.sin(z)))

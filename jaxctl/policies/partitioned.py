@@ -7,8 +7,9 @@ from jaxtyping import Array
 
 from jaxctl.errors import InputError
 from jaxctl.grid import Grid
-from jaxctl.policies.base import Policy
-from jaxctl.struct import static
+from jaxctl.mesh import Mesh
+from jaxctl.policies.base import Policy, require_length
+from jaxctl.struct import once, static
 
 
 class PartitionedPolicy(Policy):
@@ -18,14 +19,21 @@ class PartitionedPolicy(Policy):
     """
 
     local: Policy
-    grid: Grid
+    grid: Grid | Mesh
     latched: bool = static(default=False)
 
     def _in_cell(self, cell: Array) -> Policy:
-        theta = jnp.asarray(self.theta)
-        if len(theta) != self.grid.size:
-            raise InputError(f"theta has {len(theta)} rows for a grid of {self.grid.size} cells")
-        return self.local.replace(theta=theta.at[cell].get(mode="promise_in_bounds"))
+        require_length(self, self.grid.size)
+        table, cell = jnp.asarray(self.theta), once(cell)
+        # A look-up for each parameter vectorises better than one for the row.
+        columns = table.reshape(len(table), -1).T
+        row = [
+            column.at[cell].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            for column in columns
+        ]
+        return self.local.replace(
+            theta=row if table.ndim == 2 else jnp.stack(row).reshape(table.shape[1:])
+        )
 
     def act(self, observation: Any) -> Array:
         if self.latched:

@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -15,15 +15,17 @@ _LOCK = ".lock"
 
 
 @contextlib.contextmanager
-def claim(folder: Path, identity: str, overwrite: bool) -> Iterator[Path]:
-    """Hold `folder` for one run, and yield the place for that run's checkpoints."""
+def claim(
+    folder: Path, identity: str, overwrite: bool, files: Sequence[str] = ()
+) -> Iterator[Path]:
+    """Hold `folder` for a run that will write `files`, and yield the place for its checkpoints."""
     lock = filelock.FileLock(folder / _LOCK, timeout=0)
     checkpoints = folder / f"{_UNFINISHED}{identity}"
     with contextlib.ExitStack() as held:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             held.enter_context(lock)
-            if not overwrite and (occupant := _other_occupant(folder, identity)):
+            if not overwrite and (occupant := _other_occupant(folder, identity, files)):
                 raise InputError(f"{folder} holds {occupant}; choose another --out, or --overwrite")
             checkpoints.mkdir(exist_ok=True)
         except filelock.Timeout:
@@ -38,7 +40,7 @@ def claim(folder: Path, identity: str, overwrite: bool) -> Iterator[Path]:
                 checkpoints.rmdir()
 
 
-def _other_occupant(folder: Path, identity: str) -> str | None:
+def _other_occupant(folder: Path, identity: str, files: Sequence[str]) -> str | None:
     unfinished = {path.name.removeprefix(_UNFINISHED) for path in folder.glob(f"{_UNFINISHED}*")}
     if unfinished - {identity}:
         return "a different, unfinished run"
@@ -47,10 +49,8 @@ def _other_occupant(folder: Path, identity: str) -> str | None:
             return None if read_summary(folder).get("identity") == identity else "a different run"
         except InputError:
             return f"a {SUMMARY} that this version cannot read"
-    # Figures are the only other files that a run replaces.
-    if not unfinished and ((folder / ARRAYS).exists() or any(folder.glob("*.png"))):
-        return "arrays or figures that belong to no run"
-    return None
+    clashes = [name for name in (ARRAYS, *files) if (folder / name).exists()]
+    return f"a {clashes[0]} that belongs to no run" if clashes and not unfinished else None
 
 
 def commit(result: Result, folder: Path) -> None:
@@ -61,8 +61,8 @@ def commit(result: Result, folder: Path) -> None:
         replaced = result.summary
     save(result, folder)
     if replaced.get("identity") != result.summary["identity"]:
-        for figure in folder.glob("*.png"):
-            if figure.name in replaced.get("figures", ()):
-                figure.unlink()
+        for file in [*folder.glob("*.png"), *folder.glob("*.npy")]:
+            if file.name in (*replaced.get("figures", ()), *replaced.get("exports", ())):
+                file.unlink()
     for checkpoints in folder.glob(f"{_UNFINISHED}*"):
         shutil.rmtree(checkpoints)

@@ -40,7 +40,7 @@ def median(values: np.ndarray) -> Estimate:
 
 def mean(values: np.ndarray) -> Estimate:
     """The mean, with the normal interval: for the thousands of starts that it is used on."""
-    value = float(np.mean(values, dtype=np.float64))
+    value = float(np.mean(values, dtype=np.float64)) if len(values) else math.nan
     spread = np.std(values, ddof=1, dtype=np.float64) if len(values) > 1 else math.nan
-    reach = _Z * float(spread) / math.sqrt(len(values))
+    reach = _Z * float(spread) / math.sqrt(max(len(values), 1))
     return {"value": value, "low": value - reach, "high": value + reach}

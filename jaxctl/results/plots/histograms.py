@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxctl.results.plots.style import BLACK, BLUE, ORANGE, panels
+from jaxctl.results.plots.style import BLACK, BLUE, GREEN, ORANGE, panels
 from jaxctl.results.result import Result
 
 _COLOURS = {"uniform": BLUE, "partitioned": ORANGE}
@@ -29,17 +29,30 @@ def _histograms(result: Result, policy: str, label: str) -> Figure:
         # The two figures share their bins, so that they can be compared by eye.
         everything = [result.arrays[f"{name}{suffix}_cost"] for name in _COLOURS]
         everything += [np.array([found[name][starts]["sign_v"]]) for name in _COLOURS]
-        edges = np.histogram_bin_edges(_finite(np.concatenate(everything).astype(float)), 50)
+        edges = np.histogram_bin_edges(_finite(np.concatenate(everything).astype(float)), 30)
         costs = result.arrays[f"{policy}{suffix}_cost"]
         counts, _ = np.histogram(_finite(costs), edges)
         panel.stairs(
             counts, edges, fill=True, color=_COLOURS[policy], label=f"{len(costs):,} policies"
         )
-        _mark_baseline(panel, found[policy][starts]["sign_v"], vertical=True)
-        panel.set(xlabel=_COST, ylabel="policies", ylim=(0, 1.3 * counts.max(initial=1)))
+        reach = panel.get_xlim()
+        _mark_baseline(panel, found[policy][starts], vertical=True)
+        # Drawn to scale, a distant optimum would squeeze the histogram into one bar.
+        if edges[0] - found[policy][starts]["optimum"] > edges[-1] - edges[0]:
+            panel.set_xlim(reach[0] - (edges[1] - edges[0]), edges[-1] + (edges[1] - edges[0]))
+            panel.lines[-1].set_label(f"{panel.lines[-1].get_label()}, off to the left")
+        panel.set(xlabel=_COST, ylabel="policies", ylim=(0, 1.35 * counts.max(initial=1)))
         panel.set_title(_caption(starts, found[policy][starts]))
         panel.locator_params(nbins=6)
-        panel.legend(loc="upper center", ncols=3, frameon=True, edgecolor="none", framealpha=1)
+        panel.legend(
+            loc="upper center",
+            ncols=2,
+            columnspacing=0.8,
+            handlelength=1.3,
+            frameon=True,
+            edgecolor="none",
+            framealpha=1,
+        )
     return figure
 
 
@@ -64,7 +77,7 @@ def _learning_curves(result: Result) -> Figure:
         low, median, high = np.percentile(costs, [5, 50, 95], axis=0)
         panel.fill_between(iterations, low, high, color=colour, alpha=0.25, lw=0, label="5% to 95%")
         panel.plot(iterations, median, color=colour, label="median")
-        _mark_baseline(panel, result.summary["findings"][policy]["training"]["sign_v"], False)
+        _mark_baseline(panel, result.summary["findings"][policy]["training"], False)
         panel.set(xlabel="qSGD iteration", title=f"first {len(costs)} {policy} policies")
         panel.locator_params(nbins=6)
         panel.legend(loc="upper right")
@@ -72,9 +85,19 @@ def _learning_curves(result: Result) -> Figure:
     return figure
 
 
-def _mark_baseline(panel: Axes, cost: float, vertical: bool) -> None:
+def _mark_baseline(panel: Axes, found: dict, vertical: bool) -> None:
     draw = panel.axvline if vertical else panel.axhline
-    draw(cost, color=BLACK, linestyle="--", linewidth=1, label=f"sign(v): {cost:.2f}")
+    for key, label, colour, line in (
+        ("sign_v", "sign(v)", BLACK, "--"),
+        ("optimum", "optimum", GREEN, "-"),
+    ):
+        draw(
+            found[key],
+            color=colour,
+            linestyle=line,
+            linewidth=1,
+            label=f"{label}: {found[key]:.2f}",
+        )
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -30,11 +30,11 @@ def panels(title: str, columns: int = 1, rows: int = 1, **sharing: Any) -> tuple
     width, height = max(4.7 * columns, 6.4), 3.3 * rows + 0.45
     figure = Figure(figsize=(width, height))
     margins = {
-        "left": 0.75 / width,
+        "left": 0.95 / width,
         "right": 1 - 0.25 / width,
         "bottom": 0.55 / height,
         "top": 1 - 0.7 / height,
-        "wspace": 0.24,
+        "wspace": 0.3,
         "hspace": 0.36,
     }
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins, **sharing)

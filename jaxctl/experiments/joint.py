@@ -1,0 +1,52 @@
+"""Training all of a partition's regions at once, on the policy that switches between them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import optax
+from jax.typing import DTypeLike
+
+from jaxctl.learners.qsgd import QSGD
+from jaxctl.mesh import Mesh
+from jaxctl.plants.mountain_car import MountainCar
+from jaxctl.policies.partitioned import PartitionedPolicy
+from jaxctl.policies.switching import AffinePolicy
+
+FRESH_STARTS = 64
+
+
+def affine_policy(car: MountainCar, cells: int, dtype: DTypeLike = np.float32) -> PartitionedPolicy:
+    """An affine rule in each of cells x cells regions. With its theta of zeros it is sign(v)."""
+    mesh = Mesh(*car.bounds, (cells, cells))
+    local = AffinePolicy(None, mesh, (0.0, 1 / car.max_speed))
+    return PartitionedPolicy(np.zeros((mesh.size, 3), dtype), local, mesh)
+
+
+def joint_iterations(cells: int) -> int:
+    return 1000 * min(max(cells, 2), 16)
+
+
+def joint_qsgd(dynamics: str, cells: int, iterations: int, **changes: Any) -> QSGD:
+    """qSGD #3 under Adam, tuned for `affine_policy`.
+
+    A region whose parameters stray far acts the same throughout, and no probe then moves it. So
+    fine partitions begin within a small ball, which grows. Gymnasium's starts all lie near one
+    path, which only small probes leave intact.
+    """
+    fine = cells > 2
+    settings: dict[str, Any] = {
+        "gain": 0.06 if fine else 0.04,
+        "gain_decay": 1.0,
+        "probe_size": 0.45 * min(1, cells / 8) ** 0.8,
+        "probe_decay": 0.7 if fine else 1.0,
+        "delay": iterations / (20 if fine else 4),
+        "radius": 2.0 * max(1, cells / 8) if fine else math.inf,
+        "radius_growth": 0.6,
+        "spread": 0.0,
+        "variant": 3,
+        "probes_per_update": 32,
+    }
+    if dynamics == "gymnasium":
+        settings |= {"gain": 0.006, "probe_size": 0.04, "delay": iterations / 5}
+    return QSGD(optimizer=optax.adam, **settings | changes)

@@ -1,0 +1,84 @@
+"""Policies that push fully one way or the other, by the sign of a function of the state."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxctl.mesh import Mesh, variables
+from jaxctl.plants.mountain_car import CarState
+from jaxctl.policies.base import Policy, require_length, sign
+from jaxctl.struct import Real, static
+
+
+class ThresholdPolicy(Policy):
+    """Mountain Car: +1 if z + v <= theta[0], which turns back before the wall; else sign(v)."""
+
+    def act(self, observation: CarState) -> Float[Array, ""]:
+        require_length(self, 1)
+        z, v = observation
+        return jnp.where(z + v <= self.theta[0], 1, sign(v))
+
+
+class AffinePolicy(Policy):
+    """u = sign(prior . x + theta[0] + theta[1:] . d), with d from -1 to 1 over x's `mesh` cell.
+
+    Wrap it in a `PartitionedPolicy` on the same mesh to give each cell its own theta.
+    """
+
+    mesh: Mesh
+    prior: Sequence[Real]
+
+    def act(self, observation: Any) -> Float[Array, ""]:
+        require_length(self, len(self.mesh.shape) + 1)
+        total = self.theta[0]
+        for axis, (_, place) in enumerate(self.mesh.locate(observation)):
+            total += self.theta[axis + 1] * (2 * place - 1)
+        return sign(total + _dot(self.prior, observation))
+
+
+class PolynomialPolicy(Policy):
+    """u = sign(prior . x + a polynomial of total `degree` in x, scaled to -1..1 over the box).
+
+    theta holds the coefficients of products of Chebyshev polynomials, which are less alike than
+    powers and so easier to search over. `size` gives their number.
+    """
+
+    low: Any
+    high: Any
+    prior: Sequence[Real]
+    degree: int = static(default=4)
+
+    @staticmethod
+    def size(axes: int, degree: int) -> int:
+        return math.comb(axes + degree, degree)
+
+    def act(self, observation: Any) -> Float[Array, ""]:
+        tables = []
+        for value, low, high in zip(
+            *map(variables, (observation, self.low, self.high)), strict=True
+        ):
+            terms: list[Any] = [1, (value - (low + high) / 2) * (2 / (high - low))]
+            while len(terms) <= self.degree:
+                terms.append(2 * terms[1] * terms[-1] - terms[-2])
+            tables.append(terms)
+        require_length(self, self.size(len(tables), self.degree))
+        places = itertools.count()
+
+        def total(axis: int, degree: int) -> Any:
+            # Nested, so that each coefficient costs one multiplication.
+            if axis == len(tables):
+                return self.theta[next(places)]
+            first = total(axis + 1, degree)
+            rest = (tables[axis][k] * total(axis + 1, degree - k) for k in range(1, degree + 1))
+            return sum(rest, first)
+
+        return sign(total(0, self.degree) + _dot(self.prior, observation))
+
+
+def _dot(weights: Sequence[Real], observation: Any) -> Array:
+    first, *rest = (a * b for a, b in zip(weights, variables(observation), strict=True))
+    return sum(rest, first)
