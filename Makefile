@@ -17,12 +17,25 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmarks: $(VENV)/installed .venv-peers/installed
+benchmarks: $(VENV)/installed-benchmarks .venv-peers/installed
 	$(BIN)/python -m benchmarks.histograms
+	$(BIN)/python -m benchmarks.cart_pole
+	$(BIN)/python -m benchmarks.policy_search
 
+RUN = $(BIN)/jaxctl $(2) --out results/$(1) --overwrite
 results: $(VENV)/installed
-	$(BIN)/jaxctl histograms --out results/histograms --overwrite
-	$(BIN)/jaxctl histograms --preset paper --out results/histograms-paper --overwrite
+	$(call RUN,histograms,histograms)
+	$(call RUN,histograms-paper,histograms --preset paper)
+	$(call RUN,generalization,generalization)
+	$(call RUN,partitions,partitions)
+	$(call RUN,partitions-gymnasium,partitions --dynamics gymnasium --cells 8 --restarts 4)
+	$(call RUN,rates,rates)
+	$(call RUN,tabular,tabular)
+	$(call RUN,tabular-paper,tabular --preset paper --restarts 200 --map-restarts 0)
+	$(call RUN,elman,elman --restarts 100)
+	$(call RUN,elman-paper,elman --preset paper --restarts 100)
+	$(call RUN,elman-distilled,elman --preset distilled --restarts 100)
+	$(call RUN,elman-no-velocity,elman --preset no-velocity --restarts 100)
 
 %/bin/python:
 	$(or $(PYTHON),$(error jaxctl needs Python 3.11 or newer)) -m venv $*

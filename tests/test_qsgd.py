@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 import reference
 
@@ -55,3 +56,52 @@ def test_sinusoids_keep_their_digits_in_float32_at_large_n():
     probes, phases = probe_table(jaxctl.energy_qsgd().probes, n)
     exact = np.sqrt(2) * np.sin(np.log([5, 13]) * n[:, None] + 2 * np.pi * phases)
     np.testing.assert_allclose(probes, exact, atol=1e-5)
+
+
+TARGET = np.float32([0.5, -1.0, 0.25])
+
+
+def bowl(theta):
+    return ((theta - TARGET) ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"variant": 1},
+        {"variant": 2},
+        {"variant": 2, "probes_per_update": 3},
+        {"variant": 3},
+        {"variant": 3, "probes": jaxctl.RandomProbes(), "probes_per_update": 4},
+        {"variant": 3, "optimizer": optax.adam, "gain": 1.0},
+        {"variant": 1, "probes": jaxctl.RandomProbes(), "average_from": 2000},
+    ],
+)
+def test_every_variant_finds_the_bottom_of_a_bowl(changes):
+    learner = jaxctl.QSGD(gain=0.1, gain_decay=0.6, probe_size=0.5, radius=3).replace(**changes)
+    found = jaxctl.search(jaxctl.function_cost(bowl, np.zeros(3)), learner, 8, 20_000)
+    np.testing.assert_allclose(found.theta, np.tile(TARGET, (8, 1)), atol=0.04)
+
+
+def test_the_gain_matrix_the_ball_and_the_average_do_what_they_say():
+    def history(**changes):
+        learner = jaxctl.QSGD(gain=0.1, spread=0, variant=3).replace(**changes)
+        objective = jaxctl.function_cost(bowl, np.zeros(3))
+        return np.array(jaxctl.search(objective, learner, 1, 10, record=range(11)).history[0])
+
+    plain, matrix = history(), np.array([[2, 1, 0], [0, 3, 0], [0, 0, 0.5]])
+    np.testing.assert_allclose(history(gain_matrix=matrix)[1], matrix @ plain[1], rtol=1e-5)
+    np.testing.assert_allclose(history(average_from=4)[-1], plain[4:].mean(0), rtol=1e-5)
+    lengths = np.linalg.norm(history(radius=1e-4, radius_growth=1)[1:], axis=1)
+    np.testing.assert_allclose(lengths, 1e-4 * np.arange(1, 11), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "probes", [jaxctl.Sinusoids(), jaxctl.RandomProbes()], ids=["sinusoids", "random"]
+)
+def test_hundreds_of_probes_stay_distinct_after_ten_million_iterations(probes):
+    fixed = probes.init(jax.random.key(0), np.zeros(400, np.float32))
+    table = np.array(
+        jax.vmap(probes.at, (None, 0))(fixed, np.arange(20_000, dtype=np.uint32) + 10**7)
+    )
+    np.testing.assert_allclose(table.T @ table / len(table), np.eye(400), atol=0.05)

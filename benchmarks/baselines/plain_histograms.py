@@ -27,13 +27,13 @@ def gymnax_step():
     return step
 
 
-def episode_length(step, control, z, v):
+def episode_length(step, control, z, v, horizon=500):
     def advance(carry, _):
         z, v, done, steps = carry
         z, v = step(z, v, control(z, v))
         return (z, v, done | (z >= 0.5), steps + ~done), None
 
-    return jax.lax.scan(advance, (z, v, z >= 0.5, 0.0), length=500)[0][3]
+    return jax.lax.scan(advance, (z, v, z >= 0.5, 0.0), length=horizon)[0][3]
 
 
 def train(step, key, starts):

@@ -46,7 +46,7 @@ FIGURES = (
 )
 _EXPORTS = ("train_starts", "test_starts")
 _TEST_STARTS, _PORTRAIT_STARTS, _MAP_POINTS = 10_000, 50, 160
-_AFFINE_RESTARTS = 4
+_AFFINE_RESTARTS, _AFFINE_ITERATIONS = 4, 500
 _PAPER_RANGE = (40, 48)
 # The paper's first and second quadrants.
 _UPPER_RIGHT, _UPPER_LEFT = 3, 2
@@ -94,7 +94,7 @@ def _train(config: Config, starts: np.ndarray) -> tuple[Arrays, dict[str, Any]]:
     """Each way of training's best theta by its own starts, and the summary's accounts."""
     car, lengths = config.plant, {"iterations": config.iterations, "horizon": config.horizon}
     switching = PartitionedPolicy(np.zeros((REGIONS, 2)), EnergyPolicy(None), config.grid)
-    affine, updates = joint.affine_policy(car, 2, config.dtype), joint.joint_iterations(2)
+    affine = joint.affine_policy(car, 2, config.dtype)
     # The affine rules train from anywhere, whichever dynamics they then drive.
     pool = rollout_cost(car, affine, config.anywhere(1000, VALIDATION), config.horizon)
 
@@ -114,7 +114,11 @@ def _train(config: Config, starts: np.ndarray) -> tuple[Arrays, dict[str, Any]]:
         objective = rollout_cost(car, switching, starts, config.horizon)
         together = search(objective, learner, config.restarts, config.iterations, seed)
         rules = search(
-            pool, joint.joint_qsgd("paper", 2, updates // 4), _AFFINE_RESTARTS, updates // 4, seed
+            pool,
+            joint.joint_qsgd("paper", 2, _AFFINE_ITERATIONS),
+            _AFFINE_RESTARTS,
+            _AFFINE_ITERATIONS,
+            seed,
         )
         return apart, together, rules
 

@@ -13,7 +13,7 @@ from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.partitioned import PartitionedPolicy
 from jaxctl.policies.switching import AffinePolicy
 
-FRESH_STARTS = 64
+FRESH_STARTS = 32
 
 
 def affine_policy(car: MountainCar, cells: int, dtype: DTypeLike = np.float32) -> PartitionedPolicy:
@@ -24,7 +24,7 @@ def affine_policy(car: MountainCar, cells: int, dtype: DTypeLike = np.float32) -
 
 
 def joint_iterations(cells: int) -> int:
-    return 1000 * min(max(cells, 2), 16)
+    return 2000 if cells == 1 else min(max(1750 * cells, 6000), 28_000)
 
 
 def joint_qsgd(dynamics: str, cells: int, iterations: int, **changes: Any) -> QSGD:
@@ -36,17 +36,17 @@ def joint_qsgd(dynamics: str, cells: int, iterations: int, **changes: Any) -> QS
     """
     fine = cells > 2
     settings: dict[str, Any] = {
-        "gain": 0.06 if fine else 0.04,
-        "gain_decay": 1.0,
-        "probe_size": 0.45 * min(1, cells / 8) ** 0.8,
-        "probe_decay": 0.7 if fine else 1.0,
-        "delay": iterations / (20 if fine else 4),
-        "radius": 2.0 * max(1, cells / 8) if fine else math.inf,
-        "radius_growth": 0.6,
+        "gain": 0.05 if fine else 0.04,
+        "gain_decay": 2.0 if fine else 1.0,
+        "probe_size": 0.5 * min(1, cells / 8) ** 0.8,
+        "probe_decay": 1.5 if fine else 1.0,
+        "delay": iterations / 4.5,
+        "radius": 2.5 * max(1, cells / 8) if fine else math.inf,
+        "radius_growth": 1.1,
         "spread": 0.0,
         "variant": 3,
         "probes_per_update": 32,
     }
     if dynamics == "gymnasium":
-        settings |= {"gain": 0.006, "probe_size": 0.04, "delay": iterations / 5}
+        settings |= {"gain": 0.006, "gain_decay": 1.0, "probe_size": 0.04, "probe_decay": 0.7}
     return QSGD(optimizer=optax.adam, **settings | changes)

@@ -44,9 +44,7 @@ class Config(settings.Config):
         "paper", "update order, and with it the starts"
     )
     restarts: int = option(8, "restarts for each N", most=10**5)
-    iterations: int | None = option(
-        None, "qSGD updates (default: 1000 N, within 2000 to 16000)", most=10**7
-    )
+    iterations: int | None = option(None, "qSGD updates (default: by N)", most=10**7)
     horizon: int = option(500, "steps after which an episode is cut off", most=10**4)
     fresh_starts: int = option(joint.FRESH_STARTS, "starts drawn for each update", most=512)
     check_starts: int = option(10**6, "random starts to try the chosen policy from", most=10**7)

@@ -20,7 +20,7 @@ from jaxctl.struct import on_cpu
 FIGURES = ("learning_profile.png", "figures5to7_phase_plots.png")
 PAGE_FIGURES = ("figures3and4_learning_profiles.png", "table3_map.png")
 _BYTES_PER_AGENT = 50_000
-_SHARED = {"exploration": 0.0, "max_trials": 2000, "max_steps": 10**8}
+_SHARED = {"exploration": 0.0, "max_trials": 2000, "max_steps": 3 * 10**7}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": _SHARED
     | {
