@@ -1,6 +1,7 @@
 """Thousands of small control experiments at once, in JAX."""
 
 from jaxctl import trig
+from jaxctl.box import Box
 from jaxctl.engine.evaluate import evaluate, trajectories
 from jaxctl.engine.objectives import function_cost, rollout_cost, score
 from jaxctl.engine.online import OnlineLearner, Trials, learn, new_agents
@@ -18,12 +19,15 @@ from jaxctl.learners.qsgd import QSGD
 from jaxctl.learners.tabular_q import TabularQ
 from jaxctl.learners.value_iteration import value_iteration
 from jaxctl.mesh import Mesh
+from jaxctl.plants.acrobot import Acrobot
 from jaxctl.plants.base import Plant
 from jaxctl.plants.cart_pole import BOXES, CartPole
 from jaxctl.plants.mountain_car import MountainCar
+from jaxctl.plants.pendulum import Pendulum
 from jaxctl.policies.base import Policy
 from jaxctl.policies.elman import Elman
 from jaxctl.policies.energy import EnergyPolicy
+from jaxctl.policies.linear import LinearPolicy
 from jaxctl.policies.partitioned import PartitionedPolicy
 from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy, ThresholdPolicy
 from jaxctl.results.result import load
@@ -34,7 +38,9 @@ from jaxctl.version import __version__
 __all__ = [
     "BOXES",
     "QSGD",
+    "Acrobot",
     "AffinePolicy",
+    "Box",
     "CartPole",
     "Elman",
     "ElmanQ",
@@ -42,11 +48,13 @@ __all__ = [
     "Frequencies",
     "Grid",
     "InputError",
+    "LinearPolicy",
     "Mesh",
     "MountainCar",
     "OnlineLearner",
     "PaperProbes",
     "PartitionedPolicy",
+    "Pendulum",
     "Plan",
     "Plant",
     "Policy",

@@ -6,20 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxctl.struct import Struct, static
+from jaxctl.box import Box, variables
+from jaxctl.errors import InputError, require_count
+from jaxctl.grid import Cells
+from jaxctl.struct import static
+
+_MOST_CELLS = 2**20
 
 
-def variables(point: Any) -> list[Array]:
-    """The scalars of one state, in order."""
-    leaves = map(jnp.asarray, jax.tree.leaves(point))
-    return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
-
-
-class Mesh(Struct):
+class Mesh(Cells):
     """`shape[axis]` cells from `low` to `high`, numbered like a `Grid`'s: first axis fastest.
 
     A point outside the box belongs to the nearest cell.
@@ -29,9 +27,17 @@ class Mesh(Struct):
     high: Any
     shape: tuple[int, ...] = static()
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    @staticmethod
+    def over(box: Box, cells: int | Sequence[int]) -> "Mesh":
+        """`cells` on every axis of `box`, or a count for each axis."""
+        shape = tuple(cells) if isinstance(cells, Sequence) else (cells,) * box.size
+        for count in shape:
+            require_count("cells", count, _MOST_CELLS)
+        if len(shape) != box.size or math.prod(shape) > _MOST_CELLS:
+            raise InputError(
+                f"cells must give {box.size} axes and at most 2^20 in all, not {shape}"
+            )
+        return Mesh(box.low, box.high, shape)
 
     def locate(self, point: Any) -> list[tuple[Int[Array, ""], Float[Array, ""]]]:
         """On each axis, the point's cell, and its place in that cell from 0 to 1."""

@@ -3,14 +3,14 @@
 import dataclasses
 import typing
 from collections.abc import Mapping
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxctl.errors import InputError
+from jaxctl.errors import InputError, Limits, unknown
 
 T = TypeVar("T")
 
@@ -26,6 +26,9 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Struct:
     """Subclasses become frozen dataclasses whose fields are pytree leaves, unless `static`."""
+
+    limits: ClassVar[Mapping[str, Limits]] = {}
+    """The ranges of real fields, as `require_real` takes them. A sweep refuses other values."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
@@ -71,6 +74,9 @@ def with_settings(tree: T, settings: Mapping[str, Any]) -> T:
     def put(node: Any, path: list[str], value: Any) -> Any:
         if not path:
             return value
+        names = getattr(node, "_fields", None) or vars(node)
+        if path[0] not in names:
+            raise unknown(f"field of {type(node).__name__}", path[0], names)
         child = {path[0]: put(getattr(node, path[0]), path[1:], value)}
         return node._replace(**child) if isinstance(node, tuple) else node.replace(**child)  # type: ignore[attr-defined]
 

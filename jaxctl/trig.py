@@ -28,6 +28,12 @@ def _quarter_wave(turns: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return (total + _COEFFICIENTS[0]) * turns
 
 
+def wrap(x: ArrayLike) -> Float[Array, "*shape"]:
+    """The same angle, from -pi to pi."""
+    x = jnp.asarray(x)
+    return x - math.tau * jnp.round(x * (1 / math.tau))
+
+
 def sin(x: ArrayLike) -> Float[Array, "*shape"]:
     """The sine of `x`, in radians."""
     x = jnp.asarray(x)

@@ -227,7 +227,7 @@ def test_an_agent_is_the_same_in_any_company(learner):
 
 def test_the_accelerators_tiles_learn_too(monkeypatch):
     monkeypatch.setattr(tiling, "on_cpu", lambda: False)
-    monkeypatch.setattr(tiling, "_ACCELERATOR_AGENTS", 128)
+    monkeypatch.setattr(tiling, "_ACCELERATOR_AGENTS", (128, 256))
     assert np.mean(jaxctl.train(POLE, TRACED, 20, plan=SHORT).test_steps == 3000) > 0.6
 
 

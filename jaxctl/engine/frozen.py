@@ -11,7 +11,7 @@ from jaxctl.engine.devices import map_blocks
 from jaxctl.engine.online import Setup, stream
 from jaxctl.engine.rollout import Lane, all_finite, begin_lane, is_sound, step_lane
 from jaxctl.policies.base import Policy
-from jaxctl.struct import select, with_settings
+from jaxctl.struct import select
 
 _BURST = 32
 
@@ -32,18 +32,18 @@ class Checks(NamedTuple):
 
 
 def _policy(setup: Setup, check: Checks) -> tuple[Any, Policy]:
-    plant, learner = with_settings(setup, check.settings)
+    plant, learner = setup.own(check.settings)
     return plant, learner.policy(plant, check.theta)
 
 
 def _is_sound(setup: Setup, check: Checks) -> Bool[Array, ""]:
-    return is_sound(*_policy(setup, check), check.theta)
+    return is_sound(*_policy(setup, check))
 
 
 def first_lane(setup: Setup, check: Checks) -> Lane:
     plant, policy = _policy(setup, check)
-    start = plant.to_row(plant.reset(stream(check.key, check.purpose, check.episode)))
-    return begin_lane(plant, policy, start.astype(jax.tree.leaves(check.theta)[0].dtype))
+    key = jax.random.key_data(stream(check.key, check.purpose, check.episode))
+    return begin_lane(plant, policy, None, key)
 
 
 @functools.partial(jax.jit, static_argnames="tile")

@@ -58,6 +58,10 @@ class OnlineLearner(Struct):
         """How many agents step together on a core: while learning, and once frozen."""
         return 64, 64
 
+    def for_plant(self, plant: Plant) -> "OnlineLearner":
+        """The learner for `plant`. One that takes its ranges from the plant does so here."""
+        return self
+
     def init(self, plant: Plant, key: Array, dtype: DTypeLike) -> Any:
         raise NotImplementedError
 
@@ -147,6 +151,11 @@ class Setup(NamedTuple):
     plant: Plant
     learner: OnlineLearner
 
+    def own(self, settings: dict[str, Array]) -> "Setup":
+        """One agent's plant and learner."""
+        plant, learner = with_settings(self, settings)
+        return Setup(plant, learner.for_plant(plant))
+
 
 def stream(key: UInt32[Array, "2"], name: Any, index: Any) -> Array:
     return jax.random.fold_in(jax.random.fold_in(to_key(key), name), index)
@@ -175,7 +184,7 @@ def new_agents(
 def _new_agents(shared: Any, rows: Any, trials: Trials, dtype: np.dtype) -> Agents:
     def one(shared: tuple[Setup, Array], row: tuple[Array, dict[str, Array]]) -> Agents:
         (setup, seed), (number, settings) = shared, row
-        plant, learner = with_settings(setup, settings)
+        plant, learner = setup.own(settings)
         key = jax.random.key_data(restart_keys(seed, number))
         state = learner.init(plant, stream(key, _INITIAL, 0), dtype)
         x = cast_reals(plant.reset(stream(key, _STARTS, 0)), dtype)
@@ -210,16 +219,21 @@ def learn(
     count, dtype = len(agents.trial), jax.tree.leaves(agents.x)[0].dtype
     budget = as_word("steps", steps, 2**31) + np.zeros(count, np.uint32)
     arguments = replicate((cast_reals(Setup(plant, learner), dtype), (agents, budget)))
-    return learn_rows(*arguments, trials, tile or agents_per_tile(learner.cpu_tiles[0]))
+    return learn_rows(*arguments, trials, tile or agents_per_tile(learner.cpu_tiles[0], count))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def learn_rows(setup: Setup, rows: tuple[Agents, Array], trials: Trials, tile: int) -> Agents:
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def learn_rows(
+    setup: Setup, rows: tuple[Agents, Array], trials: Trials, tile: int, live: bool = False
+) -> Agents:
+    """Each row's budget is its steps from now, or with `live` the `live_steps` to stop at."""
+
     def learn_tile(setup: Setup, rows: tuple[Agents, Array]) -> Agents:
         agents, budget = rows
 
         def active(time: Array, agents: Agents) -> Array:
-            return (time < budget) & (agents.trial < trials.count) & ~agents.diverged
+            spent = agents.live_steps if live else time
+            return (spent < budget) & (agents.trial < trials.count) & ~agents.diverged
 
         def burst(carry: tuple[Array, Agents]) -> tuple[Array, Agents]:
             time, agents = carry
@@ -235,16 +249,16 @@ def learn_rows(setup: Setup, rows: tuple[Agents, Array], trials: Trials, tile: i
 
 def _burst(setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " agents"]) -> Agents:
     def begin(agent: Agents) -> tuple[Any, Array]:
-        plant, learner = with_settings(setup, agent.settings)
+        plant, learner = setup.own(agent.settings)
         memory = learner.begin(plant, agent.state, plant.observe(agent.x), agent.step == 0)
         return memory, jax.random.key_data(stream(agent.key, _EXPLORATION, agent.trial))
 
     def step(agent: Agents, memory: Any, running: Array, key: Array) -> tuple[Any, Transition]:
-        plant, learner = with_settings(setup, agent.settings)
+        plant, learner = setup.own(agent.settings)
         live = running & (agent.step < trials.steps) & learner.ready(agent.state)
         key = jax.random.fold_in(to_key(key), agent.step)
         u, note = learner.act(plant, agent.state, memory, plant.observe(agent.x), key)
-        x = once(plant.step(agent.x, u))
+        x = once(plant.advance(agent.x, u, lambda: jax.random.fold_in(key, 0)))
         done = plant.done(x)
         cost = jnp.asarray(plant.cost(agent.x, u, x), jax.tree.leaves(x)[0].dtype)
         transition = Transition(agent.step, note, cost, plant.observe(x), done, live)
@@ -257,7 +271,7 @@ def _burst(setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " a
         return (agent, memory, running & ~(live & done)), transition
 
     def finish(agent: Agents, memory: Any, running: Array, active: Array, burst: Any) -> Agents:
-        plant, learner = with_settings(setup, agent.settings)
+        plant, learner = setup.own(agent.settings)
         timed_out = running & (agent.step >= trials.steps)
         over, sound = active & (~running | timed_out), all_finite(agent.x)
         state = learner.settle(plant, agent.state, memory, burst, plant.observe(agent.x), over)

@@ -12,7 +12,7 @@ import jax
 import jax.extend.random
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, Integer, UInt32
 
 from jaxctl.errors import require_count
 from jaxctl.struct import as_array
@@ -67,13 +67,18 @@ _HASH = jax.extend.random.define_prng_impl(
 )
 
 
-def to_key(words: UInt32[Array, "*shape 2"]) -> Array:
+def to_key(words: Any) -> Array:
     """The inverse of `jax.random.key_data`, for these keys."""
     return jax.random.wrap_key_data(words, impl=_HASH)
 
 
-def restart_keys(seed: UInt32[Array, ""], restarts: UInt32[Array, "*shape"]) -> Array:
+def restart_keys(seed: Any, restarts: Integer[Array, "*shape"]) -> Array:
     return to_key(_fold_in(_seed(seed), restarts))
+
+
+def episode_words(keys: UInt32[Array, "2 *shape"], episodes: Array) -> UInt32[Array, "2 *shape"]:
+    """The data of `jax.random.split(key, n)[episode]`, without making the other keys."""
+    return jnp.moveaxis(_fold_in(~keys, episodes), -1, 0)
 
 
 def as_word(name: str, value: Any, most: int = MAX_SEED) -> Any:

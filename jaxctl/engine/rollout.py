@@ -1,17 +1,21 @@
 """Closed-loop episodes: one step of one lane, and a tile of lanes run to the end."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxctl.engine.randomness import Words, restart_keys, to_key
 from jaxctl.engine.tiling import Tiling
 from jaxctl.plants.base import Plant, State
 from jaxctl.policies.base import Policy
+from jaxctl.struct import with_settings
 
 # Past 2^24, adding a unit cost no longer changes a float32 total.
 MAX_HORIZON = 2**24
+THETA = "policy.theta"
 
 
 class Episodes(NamedTuple):
@@ -22,28 +26,49 @@ class Episodes(NamedTuple):
     """Whether the plant ended the episode. False for a time-out and for NaN."""
 
 
+class Loop(NamedTuple):
+    plant: Plant
+    policy: Policy
+
+    def own(self, settings: Mapping[str, Any]) -> "Loop":
+        """One lane's plant and policy. Its `settings` are at paths such as `THETA`."""
+        plant, policy = with_settings(self, settings)
+        return Loop(plant, policy.for_plant(plant))
+
+
 class Lane(NamedTuple):
     x: State
     memory: Any
     running: Bool[Array, ""]
     cost: Float[Array, ""]
     steps: Int[Array, ""]
+    luck: UInt32[Array, ""] | None
+    """The seed of a noisy plant's episode."""
 
 
-def begin_lane(plant: Plant, policy: Policy, start: Float[Array, " state"]) -> Lane:
-    x = plant.to_state(start)
-    nothing = jnp.zeros((), start.dtype)
-    return Lane(x, policy.begin(plant.observe(x)), ~plant.done(x), nothing, jnp.int32(0))
+def begin_lane(
+    plant: Plant, policy: Policy, start: Float[Array, " state"] | None, key: Words | None
+) -> Lane:
+    """`key` decides the episode's noise, and without a `start` that too."""
+    if start is None:
+        start = plant.to_row(plant.reset(to_key(key)))
+        start = start.astype(jax.tree.leaves(policy.theta)[0].dtype)
+    x, nothing = plant.to_state(start), jnp.zeros((), start.dtype)
+    luck = None
+    if plant.noisy:
+        luck = jax.random.bits(jax.random.fold_in(to_key(key), 0), dtype=jnp.uint32)
+    running = jnp.logical_not(plant.done(x))
+    return Lane(x, policy.begin(plant.observe(x)), running, nothing, jnp.int32(0), luck)
 
 
 def step_lane(plant: Plant, policy: Policy, lane: Lane, in_time: Any = True) -> tuple[Lane, Array]:
     """One step, and its input. A finished lane's state drifts on unread: freezing it costs time."""
     memory, u = policy.step(lane.memory, plant.observe(lane.x))
-    x = plant.step(lane.x, u)
+    x = plant.advance(lane.x, u, lambda: restart_keys(lane.luck, lane.steps))
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + plant.cost(lane.x, u, x), lane.cost)
-    running = lane.running & ~(plant.done(x) & in_time)
-    return Lane(x, memory, running, cost, lane.steps + live), u
+    running = lane.running & ~jnp.logical_and(plant.done(x), in_time)
+    return Lane(x, memory, running, cost, lane.steps + live, lane.luck), u
 
 
 def all_finite(tree: Any) -> Bool[Array, ""]:
@@ -60,8 +85,8 @@ def any_nan(settings: Any) -> Bool[Array, ""]:
     return jnp.isnan(joined).any()
 
 
-def is_sound(plant: Plant, policy: Policy, theta: Any) -> Bool[Array, ""]:
-    return all_finite(theta) & ~any_nan((plant, policy.replace(theta=None)))
+def is_sound(plant: Plant, policy: Policy) -> Bool[Array, ""]:
+    return all_finite(policy.theta) & ~any_nan((plant, policy.replace(theta=None)))
 
 
 def flag_unsound(episodes: Episodes, sound: Bool[Array, "..."]) -> Episodes:
@@ -70,41 +95,40 @@ def flag_unsound(episodes: Episodes, sound: Bool[Array, "..."]) -> Episodes:
 
 
 def run_tile(
-    plant: Plant,
-    policy: Policy,
-    theta: Any,
-    starts: Float[Array, "state lanes"],
+    loop: Loop,
+    own: Mapping[str, Any],
+    starts: Float[Array, "state lanes"] | None,
+    keys: UInt32[Array, "2 lanes"] | None,
     used: Bool[Array, " lanes"],
     horizon: int,
     tiling: Tiling,
 ) -> Episodes:
-    """Step a tile's lanes together until all are done. `theta` comes from `thetas_to_lanes`.
+    """Step a tile's lanes together until all are done. `own` comes from `policies_to_lanes`.
 
     Lanes that are not `used` take no steps and cost nothing.
     """
-    theta_axis = None if tiling.policies == 1 else -1
+    own_axis, length = None if tiling.policies == 1 else -1, min(tiling.burst, horizon)
 
-    def begin(theta: Any, start: Array) -> Lane:
-        return begin_lane(plant, policy.replace(theta=theta), start)
+    def begin(own: Any, start: Array | None, key: Array | None) -> Lane:
+        return begin_lane(*loop.own(own), start, key)
 
-    def step(theta: Any, lane: Lane, time: Array) -> Lane:
-        in_time = True if horizon % tiling.burst == 0 else time < horizon
-        return step_lane(plant, policy.replace(theta=theta), lane, in_time)[0]
+    def step(own: Any, lane: Lane, time: Array) -> Lane:
+        return step_lane(*loop.own(own), lane, horizon % length == 0 or time < horizon)[0]
 
     def burst(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
         def step_all(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:
             time, lanes = carry
-            lanes = jax.vmap(step, (theta_axis, -1, None), -1)(theta, lanes, time)
+            lanes = jax.vmap(step, (own_axis, -1, None), -1)(own, lanes, time)
             return (time + 1, lanes), None
 
-        return jax.lax.scan(step_all, carry, length=tiling.burst, unroll=tiling.unroll)[0]
+        return jax.lax.scan(step_all, carry, length=length, unroll=tiling.unroll)[0]
 
     def unfinished(carry: tuple[Array, Lane]) -> Array:
         time, lanes = carry
         return (time < horizon) & lanes.running.any()
 
-    lanes = jax.vmap(begin, (theta_axis, -1), -1)(theta, starts)
-    lanes = lanes._replace(running=lanes.running & used)
-    _, lanes = jax.lax.while_loop(unfinished, burst, (jnp.int32(0), lanes))
+    lanes = jax.vmap(begin, (own_axis, -1, -1), -1)(own, starts, keys)
+    first = jnp.int32(0), lanes._replace(running=lanes.running & used)
+    _, lanes = burst(first) if horizon == length else jax.lax.while_loop(unfinished, burst, first)
     sound = ~lanes.running | jax.vmap(all_finite, -1)(lanes.x)
     return flag_unsound(Episodes(lanes.cost, lanes.steps, ~lanes.running), sound)

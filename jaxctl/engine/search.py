@@ -1,23 +1,25 @@
 """Policy search: many restarts of one ask-and-tell learner on one objective."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt32
 
 from jaxctl.engine.counter import Counter
 from jaxctl.engine.devices import map_blocks, replicate
-from jaxctl.engine.objectives import Objective
-from jaxctl.engine.randomness import as_word, restart_keys
+from jaxctl.engine.objectives import Objective, Settings
+from jaxctl.engine.randomness import as_word, restart_keys, to_key
 from jaxctl.errors import InputError, require_count
-from jaxctl.struct import Struct, cast_reals, real_dtype, select
+from jaxctl.struct import Struct, cast_reals, on_cpu, real_dtype, select, with_settings
 
 MAX_RESTARTS = 2**30
 MAX_ITERATIONS = 2**30
+_LEARNER = "learner."
 
 
 class SearchLearner(Struct):
@@ -53,6 +55,24 @@ class SearchResult(NamedTuple):
     live_steps: Counter
 
 
+class Rows(NamedTuple):
+    """What sets each row of a search apart."""
+
+    numbers: Any
+    """Its restart's number. Equal numbers draw equal random numbers."""
+    variants: Any
+    settings: Settings
+
+
+class Searches(NamedTuple):
+    """Searches under way. Each array has one row for each."""
+
+    rows: Rows
+    key: UInt32[Array, "rows 2"]
+    state: Any
+    live_steps: Counter
+
+
 def search(
     objective: Objective,
     learner: SearchLearner,
@@ -69,20 +89,19 @@ def search(
     require_count("restarts", restarts, MAX_RESTARTS)
     first = as_word("first_restart", first_restart, 2 * MAX_RESTARTS)
     numbers = first + np.arange(restarts, dtype=np.uint32)
-    variants = np.zeros(restarts, np.int32)
-    return search_rows(objective, learner, variants, numbers, iterations, seed, record)
+    rows = Rows(numbers, np.zeros(restarts, np.int32), {})
+    return search_rows(objective, learner, rows, iterations, seed, record)
 
 
 def search_rows(
     objective: Objective,
     learner: SearchLearner,
-    variants: Any,
-    numbers: Any,
+    rows: Rows,
     iterations: int,
     seed: ArrayLike,
     record: Sequence[int],
 ) -> SearchResult:
-    """Like `search`, where row i is restart `numbers[i]` on the objective's `variants[i]`."""
+    """Like `search`, for any rows."""
     require_count("iterations", iterations, MAX_ITERATIONS, least=0)
     marks = np.asarray(record, np.int32)
     if marks.ndim != 1 or np.any(np.diff(marks, prepend=-1, append=iterations + 1) <= 0):
@@ -93,39 +112,84 @@ def search_rows(
         np.int32(iterations),
         np.append(marks, np.int32(-1)),
     )
-    return _search(*replicate((arguments, (variants, numbers))))
+    # An accelerator asks the host at each turn of a loop whose length it does not know.
+    return _search(*replicate((arguments, rows)), None if on_cpu() else iterations)
 
 
-@jax.jit
-def _search(shared: Any, rows: tuple[Array, Array]) -> SearchResult:
+@functools.partial(jax.jit, static_argnums=2)
+def _search(shared: Any, rows: Rows, known_iterations: int | None) -> SearchResult:
+    def search_block(shared: Any, rows: Rows) -> SearchResult:
+        objective, learner, seed, iterations, marks = shared
+        iterations = iterations if known_iterations is None else known_iterations
+        theta, update = objective.initial_theta(), _updater(objective, learner, rows)
+
+        def iterate(iteration: Array, carry: Any) -> Any:
+            searches, _, history, slot = carry
+            # A slot is rewritten until its iteration comes; the last slot is scratch.
+            now = estimates(learner, searches)
+            history = jax.lax.dynamic_update_index_in_dim(history, now, slot, 0)
+            # One more pass scores the answer, so that the rollout is compiled only once.
+            searches, costs = update(searches, iteration, iteration < iterations)
+            return searches, costs[:, 0], history, slot + (iteration == marks[slot])
+
+        history = jnp.zeros((len(marks), len(rows.numbers), *theta.shape), theta.dtype)
+        no_cost = jnp.zeros(rows.numbers.shape, theta.dtype)
+        carry = (begin_searches(objective, learner, seed, rows), no_cost, history, jnp.int32(0))
+        searches, cost, history, _ = jax.lax.fori_loop(0, iterations + 1, iterate, carry)
+        history = jnp.moveaxis(history[:-1], 0, 1)
+        return SearchResult(estimates(learner, searches), cost, history, searches.live_steps)
+
     objective, learner = shared[:2]
-    return map_blocks(_search_block, shared, rows, objective.block_size(learner.candidates))
+    return map_blocks(search_block, shared, rows, objective.block_size(learner.candidates))
 
 
-def _search_block(shared: Any, rows: tuple[Array, Array]) -> SearchResult:
-    objective, learner, seed, iterations, marks = shared
-    variants, restarts = rows
+def begin_searches(objective: Objective, learner: SearchLearner, seed: Any, rows: Rows) -> Searches:
+    keys = jax.vmap(jax.random.fold_in)(restart_keys(seed, rows.numbers), rows.variants)
     theta = objective.initial_theta()
-    block_cost = objective.for_block(variants, learner.candidates)
+    states = _each_row(learner, rows, lambda own, key: own.init(key, theta), keys)
+    return Searches(rows, jax.random.key_data(keys), states, Counter.zeros(rows.numbers.shape))
 
-    def iterate(iteration: Array, carry: Any) -> Any:
-        states, _, live_steps, history, slot = carry
-        estimates = jax.vmap(learner.estimate)(states)
-        # A slot is rewritten until its iteration comes; the last slot is scratch.
-        history = jax.lax.dynamic_update_index_in_dim(history, estimates, slot, 0)
-        # One more pass scores the answer, so that the rollout is compiled only once.
-        learning = iteration < iterations
-        thetas = jnp.where(learning, jax.vmap(learner.ask)(states), estimates[:, None])
-        costs, steps = block_cost(thetas, jax.vmap(jax.random.fold_in, (0, None))(keys, iteration))
-        states = select(learning, jax.vmap(learner.tell)(states, costs), states)
-        slot += iteration == marks[slot]
-        return states, costs[:, 0], live_steps.add(steps), history, slot
 
-    keys = jax.vmap(jax.random.fold_in)(restart_keys(seed, restarts), variants)
-    states = jax.vmap(learner.init, (0, None))(keys, theta)
-    history = jnp.zeros((len(marks), len(restarts), *theta.shape), theta.dtype)
-    no_cost = jnp.zeros(restarts.shape, theta.dtype)
-    carry = (states, no_cost, Counter.zeros(restarts.shape), history, jnp.int32(0))
-    states, cost, live_steps, history, _ = jax.lax.fori_loop(0, iterations + 1, iterate, carry)
-    final = jax.vmap(learner.estimate)(states)
-    return SearchResult(final, cost, jnp.moveaxis(history[:-1], 0, 1), live_steps)
+def continue_searches(
+    objective: Objective, learner: SearchLearner, searches: Searches, first: Any, last: Any
+) -> Searches:
+    """Iterations `first` up to `last`, on every device. Pausing changes no result."""
+
+    def continue_block(shared: Any, searches: Searches) -> Searches:
+        objective, learner, first, last = shared
+        update = _updater(objective, learner, searches.rows)
+        return jax.lax.fori_loop(first, last, lambda n, now: update(now, n, True)[0], searches)
+
+    block = objective.block_size(learner.candidates)
+    return map_blocks(continue_block, (objective, learner, first, last), searches, block)
+
+
+def estimates(learner: SearchLearner, searches: Searches) -> Float[Array, "rows *theta"]:
+    return _each_row(learner, searches.rows, type(learner).estimate, searches.state)
+
+
+def _each_row(learner: SearchLearner, rows: Rows, method: Callable, *arguments: Any) -> Any:
+    """`method(learner, *arguments)` for each row, whose learner has that row's settings."""
+    own = {
+        path.removeprefix(_LEARNER): values
+        for path, values in rows.settings.items()
+        if path.startswith(_LEARNER)
+    }
+    return jax.vmap(lambda own, *row: method(with_settings(learner, own), *row))(own, *arguments)
+
+
+def _updater(objective: Objective, learner: SearchLearner, rows: Rows) -> Callable:
+    others = {path: own for path, own in rows.settings.items() if not path.startswith(_LEARNER)}
+    block_cost = objective.for_block(rows.variants, others, learner.candidates)
+
+    def update(searches: Searches, iteration: Array, learning: Any) -> tuple[Searches, Array]:
+        """Without `learning`, it scores the estimate and changes nothing."""
+        asked = _each_row(learner, rows, type(learner).ask, searches.state)
+        thetas = jnp.where(learning, asked, estimates(learner, searches)[:, None])
+        keys = jax.vmap(jax.random.fold_in, (0, None))(to_key(searches.key), iteration)
+        costs, steps = block_cost(thetas, keys)
+        told = _each_row(learner, rows, type(learner).tell, searches.state, costs)
+        state = select(learning, told, searches.state)
+        return searches._replace(state=state, live_steps=searches.live_steps.add(steps)), costs
+
+    return update

@@ -17,7 +17,7 @@ from jaxctl.struct import on_cpu
 # Four of the widest vectors. Narrower loops are not vectorised, and wider ones spill registers.
 CPU_WIDTH = 64
 _ACCELERATOR_WIDTH = 2**17
-_ACCELERATOR_AGENTS = 2**12
+_ACCELERATOR_AGENTS = 2**12, 2**16
 # From here on, a lone restart would lose too much by carrying 63 idle lanes through every start.
 _MANY_STARTS = 1024
 
@@ -29,8 +29,8 @@ class Tiling(NamedTuple):
     starts: int
     burst: int
     """Steps between two checks of whether the tile is done."""
-    unroll: bool
-    """Whether a burst is unrolled, which saves an accelerator its kernel launches."""
+    unroll: int
+    """Steps written out in a row, which saves an accelerator its kernel launches."""
 
     @property
     def width(self) -> int:
@@ -42,18 +42,21 @@ def plan_tiles(starts: int, policies: int | None = None) -> Tiling:
     if not on_cpu():
         along = min(starts, _ACCELERATOR_WIDTH)
         across = min(_ACCELERATOR_WIDTH // along, policies or _ACCELERATOR_WIDTH)
-        return Tiling(across, along, burst=20, unroll=True)
+        # Each check is a round trip to the host, so an ordinary horizon gets none.
+        return Tiling(across, along, burst=1000, unroll=20)
     # Like policies take like times from one start, so a tile of them wastes few steps.
     if policies is None:
         by_policy = starts < _MANY_STARTS
     else:
         by_policy = _fill(policies) >= 0.75 * _fill(starts)
     across = CPU_WIDTH if by_policy else 1
-    return Tiling(across, CPU_WIDTH // across, burst=10, unroll=False)
+    return Tiling(across, CPU_WIDTH // across, burst=10, unroll=1)
 
 
-def agents_per_tile(on_a_core: int) -> int:
-    return on_a_core if on_cpu() else _ACCELERATOR_AGENTS
+def agents_per_tile(on_a_core: int, agents: int = 1) -> int:
+    """An accelerator needs its wide tile to be kept busy, but few agents would leave that empty."""
+    narrow, wide = _ACCELERATOR_AGENTS
+    return on_a_core if on_cpu() else wide if agents >= wide else narrow
 
 
 def _fill(lanes: int) -> float:
@@ -83,8 +86,8 @@ def to_tiles(grid: Array, tiling: Tiling) -> Array:
     return jnp.moveaxis(lanes, 1, -1)
 
 
-def thetas_to_lanes(thetas: Any, tiling: Tiling) -> Any:
+def policies_to_lanes(own: Any, tiling: Tiling) -> Any:
     """[policies, ...] to [..., lanes]; or to [...] where all of a tile's lanes share one policy."""
     if tiling.policies == 1:
-        return jax.tree.map(lambda leaf: leaf[0], thetas)
-    return jax.tree.map(lambda leaf: to_tiles(leaf[:, None], tiling)[0], thetas)
+        return jax.tree.map(lambda leaf: leaf[0], own)
+    return jax.tree.map(lambda leaf: to_tiles(leaf[:, None], tiling)[0], own)

@@ -29,7 +29,7 @@ from jaxctl.engine.rollout import MAX_HORIZON
 from jaxctl.engine.tiling import agents_per_tile
 from jaxctl.errors import require_count
 from jaxctl.plants.base import Plant
-from jaxctl.struct import Struct, cast_reals, static, with_settings
+from jaxctl.struct import Struct, cast_reals, static
 
 _LEARNING, _VALIDATING, _TESTING, _FINISHED = range(4)
 _LEARN, _FROZEN = range(2)
@@ -328,7 +328,7 @@ class _Run:
 
 
 def _theta_of(setup: Setup, agent: Agents) -> Any:
-    plant, learner = with_settings(setup, agent.settings)
+    plant, learner = setup.own(agent.settings)
     return learner.theta(plant, agent.state)
 
 

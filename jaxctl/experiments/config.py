@@ -2,17 +2,13 @@
 
 import dataclasses
 import math
-import numbers
 import types
 import typing
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from jaxctl.engine.randomness import MAX_SEED
-from jaxctl.errors import InputError, require_count
-
-# Far above any useful setting, and far enough below float32's largest number.
-_LARGEST_REAL = 1e30
+from jaxctl.errors import InputError, require_count, require_real
 
 
 def option(default: Any, help: str, **limits: Any) -> Any:
@@ -81,22 +77,5 @@ def _checked(flag: str, value: Any, kind: Any, limits: Any) -> Any:
     if kind is int:
         require_count(flag, value, limits["most"], limits.get("least", 1))
     if kind is float:
-        _check_real(flag, value, limits)
+        require_real(flag, value, limits)
     return kind(value)
-
-
-def _check_real(flag: str, value: Any, limits: Any) -> None:
-    if not isinstance(value, numbers.Real) or math.isnan(value):
-        raise InputError(f"{flag} must be a number, not {value!r}")
-    number = float(value)
-    if number == math.inf and limits.get("infinite"):
-        return
-    bounds = {"least": -_LARGEST_REAL, "most": _LARGEST_REAL, **limits}
-    for broken, words, key in (
-        (number <= bounds.get("above", -math.inf), "above", "above"),
-        (number >= bounds.get("below", math.inf), "below", "below"),
-        (number < bounds["least"], "at least", "least"),
-        (number > bounds["most"], "at most", "most"),
-    ):
-        if broken and key in bounds:
-            raise InputError(f"{flag} must be {words} {bounds[key]:g}, not {number:g}")

@@ -24,7 +24,6 @@ from jaxctl.experiments.regions import (
     VALIDATION,
     RegionsConfig,
     random_starts,
-    regions_of,
 )
 from jaxctl.experiments.runner import load_starts, run_experiment
 from jaxctl.learners.probes import Sinusoids
@@ -135,7 +134,7 @@ def _train(config: Config, starts: np.ndarray) -> tuple[Arrays, dict[str, Any]]:
         "uniform_cost": apart.uniform_cost,
         # Weighted like the uniform cost, so that unequal regions do not tilt the comparison.
         "partitioned_cost": np.average(
-            apart.partitioned_region_cost, 1, np.bincount(regions_of(starts, config.grid))
+            apart.partitioned_region_cost, 1, np.bincount(config.grid.index_rows(starts))
         ),
     }
     live = sum(found.live_steps.to_numpy().sum() for found in (apart, together, rules))
@@ -147,7 +146,7 @@ def _compute(config: Config, training: np.ndarray, test: np.ndarray, _: Checkpoi
     arrays, summary = _train(config, training)
     arrays |= {"train_starts": training, "test_starts": test}
     arrays |= {
-        f"{name}_region": regions_of(arrays[f"{name}_starts"], config.grid)
+        f"{name}_region": config.grid.index_rows(arrays[f"{name}_starts"])
         for name in ("train", "test")
     }
     scoring, policies, grid = Stopwatch(), _policies(config, arrays), optimum.lattice(_MAP_POINTS)

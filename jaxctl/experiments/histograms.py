@@ -26,7 +26,6 @@ from jaxctl.experiments.regions import (
     SIGN_V,
     RegionsConfig,
     region_starts,
-    regions_of,
 )
 from jaxctl.experiments.runner import require_memory, run_experiment
 from jaxctl.policies.energy import EnergyPolicy
@@ -65,7 +64,7 @@ class _Scorer:
     def __init__(self, config: Config, training: np.ndarray, held_out: np.ndarray) -> None:
         sets = []
         for starts in (training, held_out):
-            regions = regions_of(starts, config.grid)
+            regions = config.grid.index_rows(starts)
             sets += [starts[regions == region] for region in range(REGIONS)] + [starts]
         # The last, empty set makes padding free.
         self._sets = StartSets.of(*sets, training[:0])
@@ -160,7 +159,7 @@ def _compute(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Re
     ):
         arrays |= {
             f"{name}_starts": rows,
-            f"{name}_region": regions_of(rows, config.grid),
+            f"{name}_region": config.grid.index_rows(rows),
             f"{name}_optimal_steps": steps,
         }
     run_s, evaluate_s = arrays.pop("seconds").sum(0)

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxctl.engine.evaluate import trajectories
-from jaxctl.engine.rollout import run_tile
+from jaxctl.engine.rollout import Loop, run_tile
 from jaxctl.engine.tiling import Tiling
 from jaxctl.learners.value_iteration import value_iteration
 from jaxctl.mesh import Mesh
@@ -26,7 +26,7 @@ from jaxctl.struct import cast_reals
 POINTS = 1024
 _TABLES = Path(__file__).with_name("optimum.npz")
 _MESH = Mesh(*MountainCar().bounds, (POINTS, POINTS))
-_TILING = Tiling(policies=1, starts=1280, burst=10, unroll=False)
+_TILING = Tiling(policies=1, starts=1280, burst=10, unroll=1)
 
 
 class _Inputs(Policy):
@@ -57,7 +57,7 @@ def optimal_inputs(dynamics: str) -> np.ndarray:
 @functools.partial(jax.jit, static_argnames="horizon")
 def _steps(car: MountainCar, inputs: Array, starts: Array, horizon: int) -> Array:
     used = jnp.ones(_TILING.width, bool)
-    return run_tile(car, _Inputs(None), inputs, starts.T, used, horizon, _TILING).steps
+    return run_tile(Loop(car, _Inputs(inputs)), {}, starts.T, None, used, horizon, _TILING).steps
 
 
 def optimal_steps(dynamics: Any, starts: np.ndarray, horizon: int) -> np.ndarray:

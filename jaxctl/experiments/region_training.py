@@ -14,14 +14,14 @@ from jaxctl.engine.devices import replicate
 from jaxctl.engine.evaluate import as_starts
 from jaxctl.engine.objectives import StartSets, rollout_cost
 from jaxctl.engine.randomness import as_word
-from jaxctl.engine.search import MAX_ITERATIONS, MAX_RESTARTS, SearchLearner, search_rows
+from jaxctl.engine.search import MAX_ITERATIONS, MAX_RESTARTS, Rows, SearchLearner, search_rows
 from jaxctl.engine.tiling import CPU_WIDTH, round_up
 from jaxctl.errors import InputError, require_count
 from jaxctl.experiments.regions import QUADRANTS, REGIONS, require_every_region
 from jaxctl.grid import Grid
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.energy import EnergyPolicy
-from jaxctl.struct import cast_reals
+from jaxctl.struct import cast_reals, on_cpu
 
 _PAPER_CAR = MountainCar()
 _MOST_RECORDS = 1001
@@ -92,7 +92,7 @@ def train_histograms(
 def _start_sets(starts: Float[Array, "starts 2"], grid: Grid) -> StartSets:
     """The four regions' starts, and then all of them."""
     sets = jnp.arange(REGIONS + 1)[:, None]
-    member = (grid.index(tuple(starts.T)) == sets) | (sets == REGIONS)
+    member = (jax.vmap(grid.index)(starts) == sets) | (sets == REGIONS)
     members_first = jnp.argsort(~member, axis=1, stable=True)
     return StartSets(starts[members_first], member.sum(1, dtype=jnp.int32))
 
@@ -111,16 +111,16 @@ def _train(
     history: int,
 ) -> Histograms:
     objective = rollout_cost(plant, EnergyPolicy((0, 0)), _start_sets(starts, grid), horizon)
-    # Each set of starts gets whole tiles, since lanes that share a start finish together.
+    # On a CPU each set of starts gets whole tiles, since lanes that share a start finish together.
     policies = restarts // REGIONS
-    each = round_up(policies, CPU_WIDTH)
+    each = round_up(policies, CPU_WIDTH) if on_cpu() else policies
     numbers = jnp.concatenate(
         [first_restart // REGIONS + np.arange(each, dtype=np.uint32)] * REGIONS
         + [first_restart + np.arange(restarts, dtype=np.uint32)]
     )
     variants = np.repeat(np.arange(REGIONS + 1, dtype=np.int32), [each] * REGIONS + [restarts])
     record = history_iterations(iterations).tolist()
-    rows = search_rows(objective, learner, variants, numbers, iterations, seed, record)
+    rows = search_rows(objective, learner, Rows(numbers, variants, {}), iterations, seed, record)
 
     def uniform(leaf: Any) -> Array:
         return leaf[REGIONS * each :]

@@ -109,12 +109,8 @@ class RegionsConfig(Config):
         return starts
 
 
-def regions_of(starts: np.ndarray, grid: Grid) -> np.ndarray:
-    return np.asarray(grid.index(tuple(starts.T), np), np.int32)
-
-
 def require_every_region(starts: np.ndarray, grid: Grid) -> None:
-    counts = np.bincount(regions_of(starts, grid), minlength=REGIONS)
+    counts = np.bincount(grid.index_rows(starts), minlength=REGIONS)
     for region in np.flatnonzero(counts == 0)[:1]:
         sides = ["at least" if region >> axis & 1 else "below" for axis in range(2)]
         raise InputError(

@@ -10,7 +10,9 @@ import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jaxctl.box import Box
 from jaxctl.engine.online import OnlineLearner, Transition
+from jaxctl.errors import SHARE, require_count
 from jaxctl.learners.exploration import choose
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import pick
@@ -40,7 +42,9 @@ class ElmanQ(OnlineLearner):
     an input, unless `through_time` carries the error back through the window.
     """
 
-    network: Elman
+    limits = dict.fromkeys(("learning_rate", "discount", "trace_decay", "exploration"), SHARE)
+
+    network: Elman = Elman()
     learning_rate: Real = 0.02
     discount: Real = 0.97
     trace_decay: Real = 0.9
@@ -48,6 +52,14 @@ class ElmanQ(OnlineLearner):
     window: int = static(default=64)
     through_time: bool = static(default=False)
     optimizer: Callable[[Real], optax.GradientTransformation] = static(default=optax.adam)
+
+    def __post_init__(self) -> None:
+        require_count("window", self.window, 1024)
+
+    def for_plant(self, plant: Plant) -> "ElmanQ":
+        if self.network.inputs is not None:
+            return self
+        return self.replace(network=self.network.replace(inputs=Box(*plant.observation_bounds)))
 
     @property
     def burst(self) -> int:
@@ -69,12 +81,12 @@ class ElmanQ(OnlineLearner):
     def act(
         self, plant: Plant, state: ElmanState, memory: Array, observation: Any, key: Array
     ) -> tuple[Array, Note]:
-        features, count = self.network.features(observation), len(plant.actions)
+        features, count = self.network.features(observation), len(plant.choices)
         hidden, values = self.network.consider(state.weights, features, memory, count)
         action = choose(self.preferences(features, values), self.exploration, key)
         code = pick(action_codes(count), action).astype(memory.dtype)
         best = functools.reduce(jnp.maximum, values)
-        return pick(plant.actions, action), Note(features, memory, code, best, pick(hidden, action))
+        return pick(plant.choices, action), Note(features, memory, code, best, pick(hidden, action))
 
     def preferences(self, features: Array, values: Sequence[Array]) -> Sequence[Array]:
         """The values that the agent acts on while it learns."""
@@ -110,7 +122,7 @@ class ElmanQ(OnlineLearner):
         observation: Any,
     ) -> Float[Array, ""]:
         features = self.network.features(observation)
-        _, ahead = self.network.consider(state.weights, features, memory, len(plant.actions))
+        _, ahead = self.network.consider(state.weights, features, memory, len(plant.choices))
         returns = self._returns(burst, functools.reduce(jnp.maximum, ahead))
         errors = jnp.where(burst.live, self.taken_values(weights, burst.note) - returns, 0)
         return 0.5 * jnp.mean(errors**2)
@@ -119,7 +131,7 @@ class ElmanQ(OnlineLearner):
         return state.weights
 
     def policy(self, plant: Plant, theta: Weights) -> ElmanPolicy:
-        return ElmanPolicy(theta, self.network, plant.actions)
+        return ElmanPolicy(theta, self.for_plant(plant).network, plant.choices)
 
     def _returns(self, burst: Transition, last_best: Array) -> Float[Array, " window"]:
         def back(later: tuple[Array, Array], step: Transition) -> tuple[Any, Array]:

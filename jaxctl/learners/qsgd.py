@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, UInt32
 
 from jaxctl.engine.search import SearchLearner
-from jaxctl.errors import require_count
+from jaxctl.errors import NOT_NEGATIVE, POSITIVE, require_count
 from jaxctl.learners.probes import Probes, Sinusoids
 from jaxctl.struct import Real, Struct, static
 
@@ -40,6 +40,12 @@ class QSGD(SearchLearner):
     the objective's theta, and stays within `radius` t^`radius_growth` of the origin. Its answer is
     the mean of the iterates from `average_from` on (Polyak-Ruppert), or else the last.
     """
+
+    limits = (
+        dict.fromkeys(("gain", "gain_decay", "probe_decay", "spread", "average_from"), NOT_NEGATIVE)
+        | dict.fromkeys(("probe_size", "delay", "scale"), POSITIVE)
+        | {"radius": {"above": 0, "infinite": True}}
+    )
 
     probes: Probes = Sinusoids()
     gain: Real = 0.08

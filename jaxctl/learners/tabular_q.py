@@ -9,11 +9,12 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from jaxctl.box import Box
 from jaxctl.engine.online import OnlineLearner, Transition
-from jaxctl.errors import InputError
-from jaxctl.grid import Grid
+from jaxctl.errors import SHARE, InputError
 from jaxctl.learners.exploration import choose
 from jaxctl.lookup import look_up, put
+from jaxctl.mesh import Mesh
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import pick
 from jaxctl.policies.table import TablePolicy
@@ -45,21 +46,32 @@ class Entry(NamedTuple):
 class TabularQ(OnlineLearner):
     """Q(s, a) += `learning_rate` (r + `discount` max Q(s', .) - Q(s, a)), where r is -cost.
 
-    Q starts at zero, and s is the observation's cell in `grid`. `trace_decay` is the lambda of
-    replacing traces, which an exploring action does not cut. With `symmetric`, each update also
-    applies to the cell and the action that the plant's symmetry pairs with these.
+    Q starts at zero, and s is the observation's cell in `grid`, a `Grid` or a `Mesh`. Without
+    one, each axis of the plant's `observation_bounds` is cut into `cells`. `trace_decay` is the
+    lambda of replacing traces, which an exploring action does not cut. With `symmetric`, each
+    update also applies to the cell and the action that the plant's symmetry pairs with these.
 
     A fixed discount makes a long trial forget the failures before it. With `foresight`, the
     target's horizon 1 / (1 - discount) grows by that much for each step that the trial has lasted.
     """
 
-    grid: Grid
+    limits = dict.fromkeys(
+        ("learning_rate", "discount", "trace_decay", "exploration", "foresight"), SHARE
+    )
+
+    grid: Any = None
     learning_rate: Real = 0.2
     discount: Real = 0.85
     trace_decay: Real | None = None
     exploration: Real | None = None
     foresight: Real | None = None
     symmetric: bool = static(default=False)
+    cells: int | tuple[int, ...] = static(default=8)
+
+    def for_plant(self, plant: Plant) -> "TabularQ":
+        if self.grid is not None:
+            return self
+        return self.replace(grid=Mesh.over(Box(*plant.observation_bounds), self.cells))
 
     @property
     def burst(self) -> int:
@@ -95,7 +107,7 @@ class TabularQ(OnlineLearner):
         self, plant: Plant, state: Any, memory: list[Entry], observation: Any, key: Array
     ) -> tuple[Array, Any]:
         action = choose([self._value(state, entry) for entry in memory], self.exploration, key)
-        return pick(plant.actions, action), jax.tree.map(lambda *row: pick(row, action), *memory)
+        return pick(plant.choices, action), jax.tree.map(lambda *row: pick(row, action), *memory)
 
     def update(
         self, plant: Plant, state: Any, memory: list[Entry], transition: Transition
@@ -145,11 +157,11 @@ class TabularQ(OnlineLearner):
         return (state if self.trace_decay is None else state.base)[entries]
 
     def policy(self, plant: Plant, theta: Float[Array, "cells actions"]) -> TablePolicy:
-        return TablePolicy(theta, self.grid, plant.actions)
+        return TablePolicy(theta, self.for_plant(plant).grid, plant.choices)
 
     def _entries(self, plant: Plant, cell: Any, xp: Any = jnp) -> list[Int[Array, ""]]:
         """Where each action's value in `cell` is stored."""
-        count = len(plant.actions)
+        count = len(plant.choices)
         own = [cell * count + action for action in range(count)]
         if not self.symmetric or plant.mirror_signs is None:
             return own

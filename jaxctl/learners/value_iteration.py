@@ -23,7 +23,7 @@ _SWEEPS_PER_CHECK = 10
 def _outcomes(plant: Plant, mesh: Mesh, discount: Real, x: State) -> list[Any]:
     """For each action: its cost, the weight of what follows, and where that lies on the mesh."""
     outcomes = []
-    for u in map(jnp.asarray, plant.actions):
+    for u in map(jnp.asarray, plant.choices):
         after = plant.step(x, u)
         weight = jnp.where(plant.done(after), 0, discount)
         outcomes.append((plant.cost(x, u, after), weight, mesh.stencil(after)))
@@ -47,7 +47,7 @@ class ValuePolicy(Policy):
     def act(self, observation: State) -> Array:
         outcomes = _outcomes(self.plant, self.mesh, self.discount, observation)
         costs = _action_costs(self.mesh, jnp.asarray(self.theta), outcomes)
-        return pick(self.plant.actions, greedy([-cost for cost in costs]))
+        return pick(self.plant.choices, greedy([-cost for cost in costs]))
 
 
 def value_iteration(
@@ -62,6 +62,8 @@ def value_iteration(
 
     Sweeps go on until none changes a cost by more than `tolerance`. This cannot be jitted.
     """
+    if plant.noisy:
+        raise InputError("value iteration needs a plant without noise")
     counts = (points,) * plant.state_size if isinstance(points, int) else points
     for count in counts:
         require_count("points", count, _MOST_POINTS, least=2)

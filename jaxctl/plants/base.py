@@ -1,7 +1,8 @@
 """What a plant is: a few pure functions of one state."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -9,17 +10,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxctl.struct import Real, Struct
+from jaxctl.box import Box, variables
+from jaxctl.errors import InputError
+from jaxctl.struct import Real, Struct, cast_reals
 
 # Any pytree of reals. A NamedTuple of scalars is fastest, and its fields name a file's columns.
 State = Any
+
+_MOST_CHOICES = 243
+
+
+def limit(value: Real, most: Real) -> Array:
+    """`value` within +-`most`. Each `where` is one instruction and keeps NaN; `clip` takes more."""
+    value = jnp.where(value > most, most, value)
+    return jnp.where(value < -most, -most, value)
 
 
 class Plant(Struct):
     """A discrete-time system with a cost to minimise. It keeps no clock and never resets itself.
 
-    Fields are its physical constants. Subclasses write `bounds`, `actions`, `step`, `cost` and
-    `done`, for one state; the engine does all batching.
+    Fields are its physical constants. Subclasses write `bounds`, `actions`, `step` and `cost`,
+    for one state; the engine does all batching.
     """
 
     done_is_goal: ClassVar[bool] = True
@@ -31,12 +42,12 @@ class Plant(Struct):
         raise NotImplementedError
 
     @property
-    def actions(self) -> Sequence[Real]:
-        """The inputs that `step` accepts, lowest first."""
+    def actions(self) -> Sequence[Any] | Box:
+        """The inputs that `step` accepts: numbers or vectors, lowest first; or a `Box` of them."""
         raise NotImplementedError
 
     def step(self, x: State, u: Array) -> State:
-        """The state that follows `x` under the input `u`."""
+        """The state that follows `x` under the input `u`. A noisy plant's also takes `noise`."""
         raise NotImplementedError
 
     def cost(self, x: State, u: Array, x_next: State) -> Real:
@@ -45,6 +56,10 @@ class Plant(Struct):
 
     def done(self, x: State) -> Bool[Array, ""]:
         """Whether the episode is over. A time-out is not `done`."""
+        return jnp.bool_(False)
+
+    def noise(self, key: Array) -> Any:
+        """One step's random numbers. A plant that writes this is stepped as `step(x, u, noise)`."""
         raise NotImplementedError
 
     @property
@@ -59,6 +74,11 @@ class Plant(Struct):
         """What a policy sees: by default, the state."""
         return x
 
+    @property
+    def observation_bounds(self) -> tuple[Any, Any]:
+        """The lowest and the highest observation: by default, those of the state's bounds."""
+        return self.observe(self.bounds[0]), self.observe(self.bounds[1])
+
     def reset(self, key: Array) -> State:
         """A random start: by default, uniform within the bounds."""
         return self.uniform(key, *self.bounds)
@@ -68,6 +88,42 @@ class Plant(Struct):
         dtype = jnp.result_type(float, *jax.tree.leaves(self))
         shares = self.to_state(jax.random.uniform(key, (self.state_size,), dtype))
         return jax.tree.map(lambda a, b, share: a + (b - a) * share, low, high, shares)
+
+    @property
+    def noisy(self) -> bool:
+        return type(self).noise is not Plant.noise
+
+    def advance(self, x: State, u: Array, key: Callable[[], Array]) -> State:
+        """`step`, with noise drawn from `key()` if the plant has any."""
+        if not self.noisy:
+            return self.step(x, u)
+        noise = self.noise(key())
+        dtype = jnp.result_type(*jax.tree.leaves(x))
+        return self.step(x, u, cast_reals(noise, dtype))  # type: ignore[call-arg]
+
+    @property
+    def choices(self) -> list[Any]:
+        """The inputs as a set. A box gives the ends and the middle of each component."""
+        actions = self.actions
+        if not isinstance(actions, Box):
+            return [jnp.asarray(u) if isinstance(u, Sequence) else u for u in actions]
+        ends = zip(variables(actions.low), variables(actions.high), strict=True)
+        levels = [(low, (low + high) / 2, high) for low, high in ends]
+        if 3 ** len(levels) > _MOST_CHOICES:
+            raise InputError("an input of more than 5 components needs `actions` as a set")
+        if np.ndim(jnp.asarray(actions.low)) == 0:
+            return list(levels[0])
+        return [jnp.stack(u) for u in itertools.product(*levels)]
+
+    @property
+    def variable_names(self) -> list[str]:
+        """A name for each scalar of the state: its field's, with an index within a vector."""
+        names = []
+        for path, leaf in jax.tree.leaves_with_path(self.bounds[0]):
+            name = jax.tree_util.keystr(path, simple=True, separator="_")
+            name = name if name[:1].isalpha() else f"x{name}"
+            names += [f"{name}{i}" for i in range(np.size(leaf))] if np.ndim(leaf) else [name]
+        return names
 
     @property
     def state_size(self) -> int:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxctl import trig
+from jaxctl.errors import NOT_NEGATIVE, POSITIVE
 from jaxctl.grid import Grid
 from jaxctl.plants.base import Plant
 from jaxctl.struct import Real, static
@@ -41,6 +42,9 @@ class CartPole(Plant):
     """
 
     done_is_goal = False
+    limits = dict.fromkeys(
+        ("cart_mass", "half_length", "force", "time_step", "track_limit", "angle_limit"), POSITIVE
+    ) | dict.fromkeys(("start_spread", "pole_mass", "gravity"), NOT_NEGATIVE)
 
     dynamics: Literal["paper", "gymnasium"] = static(default="paper")
     velocities: bool = static(default=True)

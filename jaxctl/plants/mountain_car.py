@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxctl import trig
-from jaxctl.plants.base import Plant
+from jaxctl.errors import NOT_NEGATIVE, POSITIVE
+from jaxctl.plants.base import Plant, limit
 from jaxctl.struct import Real, static
 
 
@@ -21,6 +22,8 @@ class MountainCar(Plant):
     The paper moves the car with its old velocity and starts it anywhere. Gymnasium moves it with
     the new one, starts it at rest near the valley's floor, and ends the track at `track_end`.
     """
+
+    limits = dict.fromkeys(("force", "gravity"), NOT_NEGATIVE) | {"max_speed": POSITIVE}
 
     dynamics: Literal["paper", "gymnasium"] = static(default="paper")
     force: Real = 0.001
@@ -48,9 +51,7 @@ class MountainCar(Plant):
 
     def step(self, x: CarState, u: Array) -> CarState:
         v = x.velocity + self.force * u - self.gravity * trig.cos(3 * x.position)
-        # Each `where` is one instruction and keeps NaN; `clip` takes several.
-        v = jnp.where(v > self.max_speed, self.max_speed, v)
-        v = jnp.where(v < -self.max_speed, -self.max_speed, v)
+        v = limit(v, self.max_speed)
         z = x.position + (x.velocity if self.dynamics == "paper" else v)
         z = jnp.where(z < self.wall, self.wall, z)
         if self.dynamics == "gymnasium":

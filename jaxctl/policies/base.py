@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxctl.errors import InputError
+from jaxctl.plants.base import Plant
 from jaxctl.struct import Real, Struct
 
 
@@ -17,6 +18,10 @@ class Policy(Struct):
     """
 
     theta: Any
+
+    def for_plant(self, plant: Plant) -> "Policy":
+        """The policy that drives `plant`. One that takes its ranges from the plant does so here."""
+        return self
 
     def act(self, observation: Any) -> Array:
         """The plant's input for one observation."""

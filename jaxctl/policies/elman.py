@@ -9,9 +9,12 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jaxctl.box import Box
+from jaxctl.errors import require_count
 from jaxctl.grid import Grid
+from jaxctl.mesh import Mesh
 from jaxctl.policies.base import Policy, greedy, pick
-from jaxctl.struct import Real, Struct, once, static
+from jaxctl.struct import Struct, once, static
 
 Weights = dict[str, Array]
 
@@ -19,19 +22,24 @@ Weights = dict[str, Array]
 class Elman(Struct):
     """The shape of an Elman network, and what it is fed.
 
-    `inputs` is a grid, whose cell is fed one-hot, or a factor for each observed variable.
+    `inputs` is a grid, whose cell is fed one-hot; a factor for each observed variable; or a box
+    that is scaled to -1..1, by default the plant's.
     Without `recurrent` there is no context layer, and so no memory.
     """
 
-    inputs: Grid | Sequence[Real]
+    inputs: Any = None
     hidden: int = static(default=14)
     activation: Literal["sigmoid", "tanh"] = static(default="sigmoid")
     recurrent: bool = static(default=True)
 
+    def __post_init__(self) -> None:
+        Struct.__post_init__(self)
+        require_count("hidden", self.hidden, 1024)
+
     def _module(self, dtype: DTypeLike) -> Any:
         from jaxctl.policies.elman_network import ElmanNetwork
 
-        width = self.inputs.size if isinstance(self.inputs, Grid) else len(self.inputs)
+        width = self.inputs.size if isinstance(self.inputs, Grid | Mesh | Box) else len(self.inputs)
         return ElmanNetwork(width, self.hidden, self.activation, self.recurrent, dtype)
 
     def init(self, key: Array, dtype: DTypeLike) -> Weights:
@@ -43,7 +51,9 @@ class Elman(Struct):
         return module.apply({"params": weights}, *arguments, method=method)
 
     def features(self, observation: Any) -> Array:
-        if isinstance(self.inputs, Grid):
+        if isinstance(self.inputs, Box):
+            return jnp.stack(self.inputs.scaled(observation))
+        if isinstance(self.inputs, Grid | Mesh):
             return once(self.inputs.index(observation))
         values = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(observation)])
         return values * jnp.stack(list(self.inputs))
@@ -73,7 +83,7 @@ class ElmanPolicy(Policy):
     """Takes the action with the highest Q. Its hidden layer is the next step's context."""
 
     network: Elman
-    actions: Sequence[Real]
+    actions: Sequence[Any]
 
     def begin(self, observation: Any) -> Float[Array, " hidden"]:
         return self.network.blank_context(self.theta)

@@ -8,7 +8,8 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxctl.mesh import Mesh, variables
+from jaxctl.box import Box, variables
+from jaxctl.mesh import Mesh
 from jaxctl.plants.mountain_car import CarState
 from jaxctl.policies.base import Policy, require_length, sign
 from jaxctl.struct import Real, static
@@ -58,10 +59,8 @@ class PolynomialPolicy(Policy):
 
     def act(self, observation: Any) -> Float[Array, ""]:
         tables = []
-        for value, low, high in zip(
-            *map(variables, (observation, self.low, self.high)), strict=True
-        ):
-            terms: list[Any] = [1, (value - (low + high) / 2) * (2 / (high - low))]
+        for value in Box(self.low, self.high).scaled(observation):
+            terms: list[Any] = [1, value]
             while len(terms) <= self.degree:
                 terms.append(2 * terms[1] * terms[-1] - terms[-2])
             tables.append(terms)

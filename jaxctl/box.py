@@ -1,0 +1,31 @@
+"""The scalars of a state, and a range for each."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxctl.struct import Struct
+
+
+def variables(point: Any) -> list[Array]:
+    """The scalars of one state, observation or input, in order."""
+    leaves = map(jnp.asarray, jax.tree.leaves(point))
+    return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
+
+
+class Box(Struct):
+    """Everything from `low` to `high`: two numbers, two vectors or two states."""
+
+    low: Any
+    high: Any
+
+    @property
+    def size(self) -> int:
+        return len(variables(self.low))
+
+    def scaled(self, point: Any) -> list[Array]:
+        """Each variable of `point`, on a scale from -1 to 1."""
+        axes = zip(*map(variables, (point, self.low, self.high)), strict=True)
+        return [(value - (low + high) / 2) * (2 / (high - low)) for value, low, high in axes]

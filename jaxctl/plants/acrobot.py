@@ -1,0 +1,110 @@
+"""The acrobot of Sutton and Barto's book, as in Gymnasium's `Acrobot-v1`."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from jaxctl import trig
+from jaxctl.errors import NOT_NEGATIVE, POSITIVE
+from jaxctl.plants.base import Plant, limit
+from jaxctl.struct import Real, once
+
+_START_SPREAD = 0.1
+
+
+class AcrobotState(NamedTuple):
+    shoulder: Real
+    """From hanging down."""
+    elbow: Real
+    """From straight."""
+    shoulder_velocity: Real
+    elbow_velocity: Real
+
+
+class Acrobot(Plant):
+    """Two hanging links, driven at the elbow, must lift their tip one link above the pivot.
+
+    A policy sees each angle's cosine and sine, and the two velocities. Each step but the last
+    costs 1, which is minus Gymnasium's reward. Units are SI.
+    """
+
+    limits = dict.fromkeys(
+        ("upper_mass", "lower_mass", "length", "inertia", "torque", "time_step"), POSITIVE
+    ) | {"gravity": NOT_NEGATIVE}
+
+    upper_mass: Real = 1.0
+    lower_mass: Real = 1.0
+    length: Real = 1.0
+    inertia: Real = 1.0
+    gravity: Real = 9.8
+    torque: Real = 1.0
+    time_step: Real = 0.2
+
+    @property
+    def bounds(self) -> tuple[AcrobotState, AcrobotState]:
+        high = AcrobotState(math.pi, math.pi, 4 * math.pi, 9 * math.pi)
+        return AcrobotState(*(-end for end in high)), high
+
+    @property
+    def actions(self) -> tuple[Real, ...]:
+        return (-self.torque, 0.0, self.torque)
+
+    def reset(self, key: Array) -> AcrobotState:
+        low, high = (AcrobotState(*[sign * _START_SPREAD] * 4) for sign in (-1, 1))
+        return self.uniform(key, low, high)
+
+    def observe(self, x: AcrobotState) -> tuple[Real, ...]:
+        waves = (wave(angle) for angle in x[:2] for wave in (trig.cos, trig.sin))
+        return (*waves, *x[2:])
+
+    @property
+    def observation_bounds(self) -> tuple[tuple[Real, ...], tuple[Real, ...]]:
+        low, high = self.bounds
+        return (*[-1.0] * 4, *low[2:]), (*[1.0] * 4, *high[2:])
+
+    @property
+    def mirror_signs(self) -> tuple[int, ...]:
+        return (1, -1, 1, -1, -1, -1)
+
+    def _rates(self, x: AcrobotState, u: Array) -> AcrobotState:
+        half = self.length / 2
+        reach, lower = (
+            self.lower_mass * self.length * half,
+            self.lower_mass * half**2 + self.inertia,
+        )
+        upper = self.upper_mass * half**2 + self.lower_mass * self.length**2 + self.inertia
+        bend, fold = reach * trig.sin(x.elbow), reach * trig.cos(x.elbow)
+        whole, shared = upper + lower + 2 * fold, lower + fold
+        lower_weight = self.lower_mass * half * self.gravity * trig.sin(x.shoulder + x.elbow)
+        upper_moment = (self.upper_mass * half + self.lower_mass * self.length) * self.gravity
+        at_shoulder = (
+            bend * x.elbow_velocity * (x.elbow_velocity + 2 * x.shoulder_velocity)
+            - upper_moment * trig.sin(x.shoulder)
+            - lower_weight
+        )
+        at_elbow = u - bend * x.shoulder_velocity**2 - lower_weight
+        inverse = 1 / (whole * lower - shared**2)
+        at_shoulder, at_elbow, shared, inverse = once((at_shoulder, at_elbow, shared, inverse))
+        shoulder = (lower * at_shoulder - shared * at_elbow) * inverse
+        elbow = (whole * at_elbow - shared * at_shoulder) * inverse
+        return once(AcrobotState(x.shoulder_velocity, x.elbow_velocity, shoulder, elbow))
+
+    def step(self, x: AcrobotState, u: Array) -> AcrobotState:
+        def moved(rates: AcrobotState, time: Real) -> AcrobotState:
+            return AcrobotState(*(a + time * rate for a, rate in zip(x, rates, strict=True)))
+
+        # One classical Runge-Kutta step.
+        slopes = [self._rates(x, u)]
+        for share in (0.5, 0.5, 1.0):
+            slopes.append(self._rates(moved(slopes[-1], share * self.time_step), u))
+        total = AcrobotState(*(a + 2 * (b + c) + d for a, b, c, d in zip(*slopes, strict=True)))
+        after, high = moved(total, self.time_step / 6), self.bounds[1]
+        return AcrobotState(*map(trig.wrap, after[:2]), *map(limit, after[2:], high[2:]))
+
+    def cost(self, x: AcrobotState, u: Array, x_next: AcrobotState) -> Array:
+        return (~self.done(x_next)).astype(jnp.result_type(x_next.elbow))
+
+    def done(self, x: AcrobotState) -> Bool[Array, ""]:
+        return trig.cos(x.shoulder) + trig.cos(x.shoulder + x.elbow) < -1
