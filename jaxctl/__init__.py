@@ -12,6 +12,7 @@ from jaxctl.experiments.controller import load_policy
 from jaxctl.experiments.joint import affine_policy, joint_qsgd
 from jaxctl.experiments.region_training import train_histograms
 from jaxctl.experiments.regions import energy_qsgd, region_starts
+from jaxctl.experiments.sweep import sweep
 from jaxctl.grid import Grid
 from jaxctl.learners.elman_q import ElmanQ
 from jaxctl.learners.probes import Frequencies, PaperProbes, RandomProbes, Sinusoids
@@ -30,9 +31,11 @@ from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.policies.linear import LinearPolicy
 from jaxctl.policies.partitioned import PartitionedPolicy
 from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy, ThresholdPolicy
+from jaxctl.results import statistics
 from jaxctl.results.result import load
 from jaxctl.runtime import setup
 from jaxctl.struct import static
+from jaxctl.sweeps.checker import check
 from jaxctl.version import __version__
 
 __all__ = [
@@ -67,6 +70,7 @@ __all__ = [
     "Trials",
     "__version__",
     "affine_policy",
+    "check",
     "energy_qsgd",
     "evaluate",
     "function_cost",
@@ -81,6 +85,8 @@ __all__ = [
     "search",
     "setup",
     "static",
+    "statistics",
+    "sweep",
     "train",
     "train_histograms",
     "trajectories",

@@ -1,9 +1,11 @@
 """The scalars of a state, and a range for each."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from jaxctl.struct import Struct
@@ -13,6 +15,16 @@ def variables(point: Any) -> list[Array]:
     """The scalars of one state, observation or input, in order."""
     leaves = map(jnp.asarray, jax.tree.leaves(point))
     return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
+
+
+def unflatten(like: Any, row: Array) -> Any:
+    """The point shaped like `like` whose scalars are the entries of `row`, in order."""
+    leaves, structure = jax.tree.flatten(like)
+    parts, offset = [], 0
+    for shape in map(np.shape, leaves):
+        parts.append(row[offset : offset + math.prod(shape)].reshape(shape))
+        offset += math.prod(shape)
+    return jax.tree.unflatten(structure, parts)
 
 
 class Box(Struct):

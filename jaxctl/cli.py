@@ -9,6 +9,7 @@ import os
 import sys
 import typing
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jaxctl.errors import InputError
@@ -24,6 +25,8 @@ COMMANDS = {
     "rates": "qSGD's convergence, with sinusoidal and with random probes",
     "tabular": "cart-pole: Q-learning with a table",
     "elman": "cart-pole: Q-learning with an Elman network",
+    "sweep": "any plant x learner x named axes x restarts, from a TOML file",
+    "check": "name the mistakes in your own plant, and what costs it speed",
     "evaluate": "run a saved run's best policy from each start in a file, and print CSV",
     "plot": "redraw a saved run's figures",
 }
@@ -45,7 +48,10 @@ def _add_flags(parser: argparse.ArgumentParser, config: Any) -> None:
         elif typing.get_origin(kind) is typing.Literal:
             spec |= {"choices": typing.get_args(kind), "type": type(typing.get_args(kind)[0])}
         else:
-            spec |= {"type": kind, "metavar": {int: "N", float: "X"}.get(kind, "PATH")}
+            spec |= {
+                "type": kind,
+                "metavar": {int: "N", float: "X", Path: "PATH"}.get(kind, "NAME"),
+            }
         if field.default is dataclasses.MISSING and field.metadata.get("flag"):
             parser.add_argument(flag_name(field.name), required=True, **spec)
         elif field.default is dataclasses.MISSING:
@@ -57,7 +63,7 @@ def _add_flags(parser: argparse.ArgumentParser, config: Any) -> None:
 
 
 def _default_words(config: Any, field: dataclasses.Field) -> str:
-    if field.default is not None:
+    if field.default not in (None, ()):
         return f" (default: {field.default})"
     presets = getattr(config, "presets", {}).items()
     values = [f"{name}: {preset[field.name]}" for name, preset in presets if field.name in preset]
@@ -91,6 +97,8 @@ def _footer(result: Result) -> str:
         f"{steps['live']:,} live steps{nominal} in {timing['run_s']:.2f} s, "
         f"after {timing['compile_s']:.2f} s of compiling\n"
         f"Saved in {result.summary['config']['out']}"
+        if "figures" in result.summary
+        else "Process 0 saves the results."
     )
 
 

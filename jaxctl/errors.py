@@ -3,7 +3,10 @@
 import difflib
 import math
 import numbers
+import sysconfig
+import traceback
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import jax
 
@@ -55,3 +58,22 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
         f"did you mean {nearest[0]}?" if nearest else f"there are: {', '.join(valid) or 'none'}"
     )
     return InputError(f"unknown {what} {name!r}; {advice}")
+
+
+def user_place(error: Exception) -> str:
+    """Where in the user's own code `error` arose, as " (file, line N)"; or nothing."""
+    libraries = (
+        sysconfig.get_path("stdlib"),
+        str(Path(jax.__file__).parents[1]),
+        str(Path(__file__).parent),
+        "<",
+    )
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+
+
+def explain(error: Exception) -> str:
+    """An exception from the user's code, in one line."""
+    first_line = str(error).partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}{user_place(error)}"

@@ -6,7 +6,7 @@ import pytest
 import reference
 
 import jaxctl
-from jaxctl.engine import training
+from jaxctl.engine import chunks, training
 
 QUICK = ("--success-steps", 5000, "--out", "run")
 
@@ -76,7 +76,7 @@ def test_interrupted_training_resumes_to_the_same_arrays(command, monkeypatch):
             raise KeyboardInterrupt
         advance(run)
 
-    monkeypatch.setattr(training, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(chunks, "_SAVE_SECONDS", 0)
     monkeypatch.setattr(training._Run, "advance", interrupt_once)
     assert (command(*arguments)[0], command(*arguments)[0]) == (130, 0)
     assert jaxctl.load("run").summary["resumed_restarts"] == 8

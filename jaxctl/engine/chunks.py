@@ -1,23 +1,71 @@
 """Long jobs in chunks, with a progress bar and a checkpoint after each."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import tqdm
 
+from jaxctl.engine.machines import Arrays, pool
+from jaxctl.engine.randomness import to_key
 from jaxctl.engine.tiling import round_up
 
-Arrays = dict[str, np.ndarray]
+T = TypeVar("T")
+_SAVE_SECONDS = 1
+_BAR = "{percentage:3.0f}% of {total:,}{unit} |{bar}| {elapsed} gone, {remaining} left"
 
 
-class Checkpoints(Protocol):
-    def read(self, name: str) -> Arrays | None: ...
+class Checkpoints:
+    """Named arrays that outlive a run. This base keeps none."""
 
-    def write(self, name: str, arrays: Arrays) -> None: ...
+    def part(self, name: str) -> "Checkpoints":
+        """The checkpoints of one stage of a run."""
+        return self
+
+    def read(self, name: str) -> Arrays | None:
+        return None
+
+    def write(self, name: str, arrays: Callable[[], Arrays]) -> None:
+        """`arrays` is called only if they will be kept."""
+
+
+class Autosave:
+    """Rewrites one checkpoint now and then, so that saving takes a fiftieth of the time."""
+
+    def __init__(self, checkpoints: Checkpoints, name: str) -> None:
+        self._checkpoints, self._name = checkpoints, name
+        self._due = time.monotonic() + _SAVE_SECONDS
+
+    def __call__(self, tree: Any) -> None:
+        if (now := time.monotonic()) > self._due:
+            self._checkpoints.write(self._name, lambda: to_arrays(tree))
+            self._due = now + max(_SAVE_SECONDS, 50 * (time.monotonic() - now))
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_arrays(tree: Any) -> Arrays:
+    """A pytree's leaves, named by their paths."""
+    return {
+        jax.tree_util.keystr(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_arrays(like: T, arrays: Arrays) -> T:
+    """The inverse of `to_arrays`."""
+
+    def restore(path: Any, leaf: Any) -> Any:
+        array = arrays[jax.tree_util.keystr(path)]
+        return to_key(array) if _is_key(leaf) else array
+
+    return jax.tree.map_with_path(restore, like)
 
 
 class Stopwatch:
@@ -35,7 +83,8 @@ class Stopwatch:
 
 def progress_bar(total: int, unit: str, steps: Iterable[Any] | None = None) -> tqdm.tqdm:
     """On standard error, and only once a job has lasted a second."""
-    return tqdm.tqdm(steps, total=total, unit=f" {unit}", delay=1, mininterval=0.5, leave=False)
+    shown: Any = {"unit": f" {unit}", "bar_format": _BAR, "leave": False, "miniters": 0}
+    return tqdm.tqdm(steps, total=total, delay=1, mininterval=0.5, **shown)
 
 
 def chunk_size(total: int, affordable: float, multiple: int) -> int:
@@ -45,20 +94,30 @@ def chunk_size(total: int, affordable: float, multiple: int) -> int:
 
 
 def run_chunks(
-    compute: Callable[[int], Arrays], total: int, size: int, checkpoints: Checkpoints
+    compute: Callable[[int], Arrays],
+    total: int,
+    size: int,
+    checkpoints: Checkpoints,
+    bar: tqdm.tqdm | None = None,
 ) -> tuple[list[Arrays], int]:
-    """`compute(first)` for each chunk of restarts, and how many restarts came from checkpoints."""
-    chunks, resumed = [], 0
-    with progress_bar(total, "restarts") as bar:
-        for first in range(0, total, size):
-            name, count = f"restarts-{first}-{size}", min(size, total - first)
-            arrays = checkpoints.read(name)
-            if arrays is None:
-                arrays = jax.device_get(compute(first))
-                if size < total:
-                    checkpoints.write(name, arrays)
-            else:
-                resumed += count
-            chunks.append(arrays)
-            bar.update(count)
+    """`compute(first)` for each chunk of restarts, and how many restarts came from checkpoints.
+
+    Under `jax.distributed` the processes take turns, and each gets every chunk. A `bar` stands for
+    a larger job, of which this is a part.
+    """
+    chunks, resumed, hand = [], 0, size * jax.process_count()
+    with progress_bar(total, "restarts") if bar is None else contextlib.nullcontext(bar) as shown:
+        before = shown.n
+        for start in range(0, total, hand):
+            end = min(start + hand, total)
+            firsts = {f"restarts-{first}-{size}": first for first in range(start, end, size)}
+            saved = pool({name: found for name in firsts if (found := checkpoints.read(name))})
+            own = set(list(firsts)[jax.process_index() :][:1]) - saved.keys()
+            new = pool({name: jax.device_get(compute(firsts[name])) for name in own})
+            for name, arrays in new.items():
+                if size < total or bar is not None:
+                    checkpoints.write(name, arrays.copy)
+            resumed += sum(min(size, total - firsts[name]) for name in saved)
+            chunks += [(saved | new)[name] for name in firsts]
+            shown.update(before + end - shown.n)
     return chunks, resumed

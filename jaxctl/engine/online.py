@@ -23,7 +23,6 @@ from jaxctl.plants.base import Plant, State
 from jaxctl.policies.base import Policy
 from jaxctl.struct import Struct, as_array, cast_reals, once, select, static, with_settings
 
-_CURVE_POINTS = 2000
 # The streams of one agent's randomness.
 _INITIAL, _STARTS, _EXPLORATION, VALIDATION, TEST = range(5)
 
@@ -114,6 +113,8 @@ class Trials(Struct):
 
     steps: int = static(default=1_000_000)
     count: int = static(default=2000)
+    points: int = static(default=2000)
+    """The most that a learning curve holds."""
 
     def __post_init__(self) -> None:
         require_count("a trial's steps", self.steps, MAX_HORIZON)
@@ -122,7 +123,7 @@ class Trials(Struct):
     @property
     def per_point(self) -> int:
         """Trials that share one point of a learning curve."""
-        return math.ceil(self.count / _CURVE_POINTS)
+        return math.ceil(self.count / self.points)
 
 
 class Agents(NamedTuple):
@@ -166,7 +167,7 @@ def new_agents(
     learner: OnlineLearner,
     restarts: int | ArrayLike,
     seed: ArrayLike = 0,
-    trials: Trials = Trials(),  # noqa: B008
+    trials: Trials = Trials(),
     settings: dict[str, Any] | None = None,
     dtype: DTypeLike = np.float32,
 ) -> Agents:
@@ -183,25 +184,38 @@ def new_agents(
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _new_agents(shared: Any, rows: Any, trials: Trials, dtype: np.dtype) -> Agents:
     def one(shared: tuple[Setup, Array], row: tuple[Array, dict[str, Array]]) -> Agents:
-        (setup, seed), (number, settings) = shared, row
-        plant, learner = setup.own(settings)
-        key = jax.random.key_data(restart_keys(seed, number))
-        state = learner.init(plant, stream(key, _INITIAL, 0), dtype)
-        x = cast_reals(plant.reset(stream(key, _STARTS, 0)), dtype)
-        return Agents(
-            key,
-            settings,
-            state,
-            x,
-            trial=jnp.int32(0),
-            step=jnp.int32(0),
-            live_steps=jnp.uint32(0),
-            success=jnp.int32(-1),
-            diverged=any_nan(plant),
-            curve=jnp.zeros(math.ceil(trials.count / trials.per_point), jnp.int32),
-        )
+        return new_agent(*shared, *row, trials, dtype)
 
-    return map_blocks(jax.vmap(one, (None, 0)), shared, rows, 16)
+    return map_blocks(jax.vmap(one, (None, 0)), shared, rows, agents_per_tile(16))
+
+
+def new_agent(
+    setup: Setup, seed: Array, number: Array, settings: Any, trials: Trials, dtype: np.dtype
+) -> Agents:
+    plant, learner = setup.own(settings)
+    key = jax.random.key_data(restart_keys(seed, number))
+    return Agents(
+        key,
+        settings,
+        state=learner.init(plant, stream(key, _INITIAL, 0), dtype),
+        x=cast_reals(plant.reset(stream(key, _STARTS, 0)), dtype),
+        trial=jnp.int32(0),
+        step=jnp.int32(0),
+        live_steps=jnp.uint32(0),
+        success=jnp.int32(-1),
+        diverged=any_nan(plant),
+        curve=jnp.zeros(math.ceil(trials.count / trials.per_point), jnp.int32),
+    )
+
+
+def thetas(setup: Setup, agents: Agents) -> Any:
+    """A frozen copy of what each agent has learned."""
+
+    def theta(agent: Agents) -> Any:
+        plant, learner = setup.own(agent.settings)
+        return learner.theta(plant, agent.state)
+
+    return jax.vmap(theta)(agents)
 
 
 def learn(
@@ -209,7 +223,7 @@ def learn(
     learner: OnlineLearner,
     agents: Agents,
     steps: ArrayLike,
-    trials: Trials = Trials(),  # noqa: B008
+    trials: Trials = Trials(),
     tile: int | None = None,
 ) -> Agents:
     """Let every agent learn for `steps` more steps, rounded up to whole bursts, on every device.
@@ -237,7 +251,7 @@ def learn_rows(
 
         def burst(carry: tuple[Array, Agents]) -> tuple[Array, Agents]:
             time, agents = carry
-            agents = _burst(setup, trials, agents, active(time, agents))
+            agents = run_burst(setup, trials, agents, active(time, agents))
             return time + setup.learner.burst, agents
 
         # One predicate for the tile: a vmapped loop would select over every table at every step.
@@ -247,7 +261,9 @@ def learn_rows(
     return map_blocks(learn_tile, setup, rows, tile)
 
 
-def _burst(setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " agents"]) -> Agents:
+def run_burst(
+    setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " agents"]
+) -> Agents:
     def begin(agent: Agents) -> tuple[Any, Array]:
         plant, learner = setup.own(agent.settings)
         memory = learner.begin(plant, agent.state, plant.observe(agent.x), agent.step == 0)
@@ -259,7 +275,7 @@ def _burst(setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " a
         key = jax.random.fold_in(to_key(key), agent.step)
         u, note = learner.act(plant, agent.state, memory, plant.observe(agent.x), key)
         x = once(plant.advance(agent.x, u, lambda: jax.random.fold_in(key, 0)))
-        done = plant.done(x)
+        done = jnp.asarray(plant.done(x))
         cost = jnp.asarray(plant.cost(agent.x, u, x), jax.tree.leaves(x)[0].dtype)
         transition = Transition(agent.step, note, cost, plant.observe(x), done, live)
         state, memory = learner.update(plant, agent.state, memory, transition)

@@ -126,7 +126,7 @@ def _search(shared: Any, rows: Rows, known_iterations: int | None) -> SearchResu
         def iterate(iteration: Array, carry: Any) -> Any:
             searches, _, history, slot = carry
             # A slot is rewritten until its iteration comes; the last slot is scratch.
-            now = estimates(learner, searches)
+            now = _estimates(learner, searches)
             history = jax.lax.dynamic_update_index_in_dim(history, now, slot, 0)
             # One more pass scores the answer, so that the rollout is compiled only once.
             searches, costs = update(searches, iteration, iteration < iterations)
@@ -137,7 +137,7 @@ def _search(shared: Any, rows: Rows, known_iterations: int | None) -> SearchResu
         carry = (begin_searches(objective, learner, seed, rows), no_cost, history, jnp.int32(0))
         searches, cost, history, _ = jax.lax.fori_loop(0, iterations + 1, iterate, carry)
         history = jnp.moveaxis(history[:-1], 0, 1)
-        return SearchResult(estimates(learner, searches), cost, history, searches.live_steps)
+        return SearchResult(_estimates(learner, searches), cost, history, searches.live_steps)
 
     objective, learner = shared[:2]
     return map_blocks(search_block, shared, rows, objective.block_size(learner.candidates))
@@ -152,19 +152,20 @@ def begin_searches(objective: Objective, learner: SearchLearner, seed: Any, rows
 
 def continue_searches(
     objective: Objective, learner: SearchLearner, searches: Searches, first: Any, last: Any
-) -> Searches:
-    """Iterations `first` up to `last`, on every device. Pausing changes no result."""
+) -> tuple[Searches, Float[Array, "rows *theta"]]:
+    """Iterations `first` up to `last`, and the estimates then. Pausing changes no result."""
 
-    def continue_block(shared: Any, searches: Searches) -> Searches:
+    def continue_block(shared: Any, searches: Searches) -> tuple[Searches, Array]:
         objective, learner, first, last = shared
         update = _updater(objective, learner, searches.rows)
-        return jax.lax.fori_loop(first, last, lambda n, now: update(now, n, True)[0], searches)
+        searches = jax.lax.fori_loop(first, last, lambda n, now: update(now, n, True)[0], searches)
+        return searches, _estimates(learner, searches)
 
     block = objective.block_size(learner.candidates)
     return map_blocks(continue_block, (objective, learner, first, last), searches, block)
 
 
-def estimates(learner: SearchLearner, searches: Searches) -> Float[Array, "rows *theta"]:
+def _estimates(learner: SearchLearner, searches: Searches) -> Float[Array, "rows *theta"]:
     return _each_row(learner, searches.rows, type(learner).estimate, searches.state)
 
 
@@ -185,7 +186,7 @@ def _updater(objective: Objective, learner: SearchLearner, rows: Rows) -> Callab
     def update(searches: Searches, iteration: Array, learning: Any) -> tuple[Searches, Array]:
         """Without `learning`, it scores the estimate and changes nothing."""
         asked = _each_row(learner, rows, type(learner).ask, searches.state)
-        thetas = jnp.where(learning, asked, estimates(learner, searches)[:, None])
+        thetas = jnp.where(learning, asked, _estimates(learner, searches)[:, None])
         keys = jax.vmap(jax.random.fold_in, (0, None))(to_key(searches.key), iteration)
         costs, steps = block_cost(thetas, keys)
         told = _each_row(learner, rows, type(learner).tell, searches.state, costs)

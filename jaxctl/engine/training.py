@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxctl.engine.chunks import Checkpoints, Stopwatch, progress_bar
+from jaxctl.engine.chunks import Autosave, Checkpoints, Stopwatch, from_arrays, progress_bar
 from jaxctl.engine.devices import replicate
 from jaxctl.engine.frozen import Checks, continue_checks, first_lane
 from jaxctl.engine.online import (
@@ -24,6 +24,7 @@ from jaxctl.engine.online import (
     Trials,
     learn_rows,
     new_agents,
+    thetas,
 )
 from jaxctl.engine.rollout import MAX_HORIZON
 from jaxctl.engine.tiling import agents_per_tile
@@ -33,7 +34,6 @@ from jaxctl.struct import Struct, cast_reals, static
 
 _LEARNING, _VALIDATING, _TESTING, _FINISHED = range(4)
 _LEARN, _FROZEN = range(2)
-_SAVE_SECONDS = 1
 _FROZEN_STEPS = 2**16
 
 
@@ -119,12 +119,12 @@ def train(
     learner: OnlineLearner,
     restarts: int | ArrayLike,
     seed: int = 0,
-    plan: Plan = Plan(),  # noqa: B008
+    plan: Plan = Plan(),
     *,
     settings: dict[str, Any] | None = None,
     dtype: DTypeLike = np.float32,
     check_plant: Plant | None = None,
-    checkpoints: Checkpoints | None = None,
+    checkpoints: Checkpoints = Checkpoints(),
     tile: int | None = None,
 ) -> Trained:
     """Train one agent for each restart, by `plan`. This runs on the host: it cannot be jitted.
@@ -136,16 +136,14 @@ def train(
     with compiling:
         agents = new_agents(plant, learner, restarts, seed, plan.trials, settings, dtype)
         run = _Run(Setup(plant, learner), check_plant or plant, agents, plan, tile)
-    resumed = run.restore(checkpoints) if checkpoints else 0
-    pool, save_at = run.pool, time.monotonic() + _SAVE_SECONDS
+    if saved := checkpoints.read("agents"):
+        run.pool = from_arrays(run.pool, saved)
+    pool, autosave = run.pool, Autosave(checkpoints, "agents")
     with progress_bar(len(pool.phase), "agents") as bar:
         while (pool.phase != _FINISHED).any():
             run.advance()
             bar.update((pool.phase == _FINISHED).sum() - bar.n)
-            if checkpoints and (now := time.monotonic()) > save_at:
-                checkpoints.write("agents", _named(pool))
-                # Saving takes at most a fiftieth of the time.
-                save_at = now + max(_SAVE_SECONDS, 50 * (time.monotonic() - now))
+            autosave(pool)
     lane, learned = jax.device_get((pool.checks.lane, pool.agents))
     return Trained(
         theta=pool.best_theta,
@@ -159,17 +157,13 @@ def train(
         learning_steps=pool.learning_steps,
         steps_to_best=pool.steps_to_best,
         frozen_steps=pool.frozen_steps,
-        resumed=resumed,
+        resumed=len(pool.phase) if saved else 0,
         timing={
             "compile_s": compiling.seconds,
             "run_s": pool.seconds[0],
             "evaluate_s": pool.seconds[1],
         },
     )
-
-
-def _named(pool: _Pool) -> dict[str, np.ndarray]:
-    return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(pool)}
 
 
 def _take(tree: Any, rows: Any) -> Any:
@@ -193,7 +187,7 @@ class _Run:
 
         def learn(setup: Setup, agents: Agents, steps: jax.Array) -> tuple[Agents, Any]:
             agents = learn_rows(setup, (agents, steps), plan.trials, tiles[0])
-            return agents, jax.vmap(_theta_of, (None, 0))(setup, agents)
+            return agents, thetas(setup, agents)
 
         def check(setup: Setup, checks: Checks) -> Any:
             return continue_checks(setup, checks, np.int32(_FROZEN_STEPS), tiles[1])
@@ -204,14 +198,6 @@ class _Run:
         agents, checks = _take(self.pool.agents, learning), _take(self.pool.checks, frozen)
         self._learn = jax.jit(learn).lower(self.setups[0], agents, learning).compile()
         self._check = jax.jit(check).lower(self.setups[1], checks).compile()
-
-    def restore(self, checkpoints: Checkpoints) -> int:
-        saved = checkpoints.read("agents")
-        if saved is None:
-            return 0
-        for name, leaf in _named(self.pool).items():
-            leaf[...] = saved[name]
-        return len(self.pool.phase)
 
     def _in_batches(
         self, rows: np.ndarray, call: Callable[[np.ndarray, np.ndarray], Any], into: Any, kind: int
@@ -327,24 +313,19 @@ class _Run:
         checks.purpose[rows], checks.episode[rows], checks.horizon[rows] = purpose, episode, horizon
 
 
-def _theta_of(setup: Setup, agent: Agents) -> Any:
-    plant, learner = setup.own(agent.settings)
-    return learner.theta(plant, agent.state)
-
-
 def _empty_pool(setup: Setup, agents: Agents) -> _Pool:
-    def zeros_like(function: Callable, *rows: Any) -> Any:
-        shapes = jax.eval_shape(jax.vmap(function, (None, 0)), setup, *rows)
+    def zeros_like(function: Callable, rows: Any) -> Any:
+        shapes = jax.eval_shape(function, setup, rows)
         return jax.tree.map(lambda shape: np.zeros(shape.shape, shape.dtype), shapes)
 
     def zeros(dtype: type) -> Any:
         return np.zeros(len(agents.trial), dtype)
 
-    theta, numbers = zeros_like(_theta_of, agents), [zeros(np.int32) for _ in range(3)]
+    theta, numbers = zeros_like(thetas, agents), [zeros(np.int32) for _ in range(3)]
     checks = Checks(agents.key, agents.settings, theta, *numbers, begun=zeros(bool), lane=None)  # type: ignore
     return _Pool(
         agents,
-        checks._replace(lane=zeros_like(first_lane, checks)),
+        checks._replace(lane=zeros_like(jax.vmap(first_lane, (None, 0)), checks)),
         phase=zeros(np.int8) + _LEARNING,
         score=zeros(np.float64),
         best_theta=jax.tree.map(np.copy, theta),

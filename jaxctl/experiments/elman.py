@@ -9,11 +9,12 @@ import jax
 import numpy as np
 import optax
 
+from jaxctl.engine.chunks import Checkpoints
 from jaxctl.engine.training import Trained, train
 from jaxctl.experiments import balancing, tabular
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
-from jaxctl.experiments.runner import FolderCheckpoints, require_memory, run_experiment
+from jaxctl.experiments.runner import require_memory, run_experiment
 from jaxctl.learners.distillation import Distillation
 from jaxctl.learners.elman_q import ElmanQ
 from jaxctl.learners.tabular_q import TabularQ
@@ -110,7 +111,7 @@ def run(config: Config) -> Result:
     return run_experiment("elman", config, functools.partial(_compute, config), FIGURES)
 
 
-def _compute(config: Config, checkpoints: FolderCheckpoints) -> Result:
+def _compute(config: Config, checkpoints: Checkpoints) -> Result:
     plan, learner = config.plan(_CHECK_EVERY, validations=6), config.learner
 
     def train_agents(part: str, learner: Any, plan: Any = plan, **settings: Any) -> Trained:

@@ -25,7 +25,7 @@ from jaxctl.experiments.regions import (
     RegionsConfig,
     random_starts,
 )
-from jaxctl.experiments.runner import load_starts, run_experiment
+from jaxctl.experiments.runner import run_experiment
 from jaxctl.learners.probes import Sinusoids
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.base import Policy
@@ -33,6 +33,7 @@ from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.policies.partitioned import PartitionedPolicy
 from jaxctl.results import statistics
 from jaxctl.results.result import Result
+from jaxctl.results.starts_file import load_starts
 from jaxctl.results.table import cell, interval, table
 
 FIGURES = (
@@ -43,7 +44,7 @@ FIGURES = (
     "comparison.png",
     "regret.png",
 )
-_EXPORTS = ("train_starts", "test_starts")
+_EXPORTS = ("train_starts.npy", "test_starts.npy")
 _TEST_STARTS, _PORTRAIT_STARTS, _MAP_POINTS = 10_000, 50, 160
 _AFFINE_RESTARTS, _AFFINE_ITERATIONS = 4, 500
 _PAPER_RANGE = (40, 48)

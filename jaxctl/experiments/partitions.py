@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxctl.engine.chunks import Arrays, Stopwatch, chunk_size, run_chunks
+from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, chunk_size, run_chunks
 from jaxctl.engine.evaluate import evaluate, trajectories
 from jaxctl.engine.objectives import rollout_cost
 from jaxctl.engine.search import search
@@ -16,7 +16,7 @@ from jaxctl.experiments import joint, optimum
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
 from jaxctl.experiments.regions import HELD_OUT, SIGN_V, VALIDATION, random_starts
-from jaxctl.experiments.runner import FolderCheckpoints, require_memory, run_experiment
+from jaxctl.experiments.runner import require_memory, run_experiment
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.results import statistics
@@ -75,7 +75,7 @@ def run(config: Config) -> Result:
 
 
 def _train(
-    config: Config, cells: int, checkpoints: FolderCheckpoints, compiling: Stopwatch
+    config: Config, cells: int, checkpoints: Checkpoints, compiling: Stopwatch
 ) -> tuple[Arrays, int]:
     iterations = config.iterations or joint.joint_iterations(cells)
     changes = {
@@ -121,7 +121,7 @@ def _steps(config: Config, policy: Any, starts: np.ndarray) -> np.ndarray:
     return np.asarray(evaluate(config.plant, policy, starts, config.horizon).cost)
 
 
-def _compute(config: Config, checkpoints: FolderCheckpoints) -> Result:
+def _compute(config: Config, checkpoints: Checkpoints) -> Result:
     compiling, scoring = Stopwatch(), Stopwatch()
     trained = [_train(config, n, checkpoints.part(f"cells{n}"), compiling) for n in config.cells]
     runs = [found for found, _ in trained]

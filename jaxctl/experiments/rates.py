@@ -139,7 +139,7 @@ def _compute(config: Config, checkpoints: Checkpoints) -> Result:
                     strict=True,
                 )
             )
-            checkpoints.write(case, errors)
+            checkpoints.write(case, errors.copy)
         for estimate, squared in errors.items():
             arrays[f"{case}_{estimate}"] = squared.mean(0)
             slopes.setdefault(function, {}).setdefault(probes, {})[estimate] = _slope(

@@ -9,11 +9,11 @@ import numpy as np
 
 from jaxctl.errors import InputError
 from jaxctl.experiments.config import Config, option
-from jaxctl.experiments.runner import load_starts
 from jaxctl.grid import Grid
 from jaxctl.learners.probes import Frequencies, PaperProbes, Probes, Sinusoids
 from jaxctl.learners.qsgd import QSGD
 from jaxctl.plants.mountain_car import MountainCar
+from jaxctl.results.starts_file import load_starts
 
 REGIONS = 4
 QUADRANTS = Grid(((-0.35,), (0.0,)))

@@ -13,10 +13,9 @@ import numpy as np
 import optax
 import psutil
 
-from jaxctl.engine.chunks import Arrays
+from jaxctl.engine.chunks import Arrays, Checkpoints
 from jaxctl.errors import InputError
 from jaxctl.experiments.config import Config
-from jaxctl.plants.base import Plant
 from jaxctl.results import folder, plots
 from jaxctl.results.result import (
     FORMAT_VERSION,
@@ -26,19 +25,17 @@ from jaxctl.results.result import (
     write_arrays,
     write_whole,
 )
-from jaxctl.results.starts_file import read_starts
 from jaxctl.version import __version__
 
 _CGROUP_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclasses.dataclass(frozen=True)
-class FolderCheckpoints:
+class FolderCheckpoints(Checkpoints):
     folder: Path
     prefix: str = ""
 
     def part(self, name: str) -> "FolderCheckpoints":
-        """The checkpoints of one stage of a run."""
         return FolderCheckpoints(self.folder, f"{self.prefix}{name}-")
 
     def _path(self, name: str) -> Path:
@@ -48,51 +45,62 @@ class FolderCheckpoints:
     def read(self, name: str) -> Arrays | None:
         return read_arrays(self._path(name)) if self._path(name).exists() else None
 
-    def write(self, name: str, arrays: Arrays) -> None:
+    def write(self, name: str, arrays: Callable[[], Arrays]) -> None:
         with write_whole(self._path(name)) as file:
-            write_arrays(file, arrays)
+            write_arrays(file, arrays())
 
 
 def run_experiment(
     command: str,
     config: Config,
-    compute: Callable[[FolderCheckpoints], Result],
+    compute: Callable[[Checkpoints], Result],
     figures: Sequence[str],
     inputs: Sequence[np.ndarray] = (),
     exports: Sequence[str] = (),
 ) -> Result:
     """Run `compute` for `config`, and save it.
 
-    `inputs` is whatever was read from files, and `exports` names the arrays that also get
-    an .npy file each.
+    `inputs` is whatever was read from files. `exports` are further files: NAME.npy for one of the
+    arrays, or a .csv for a sweep's table.
     """
-    identity = _identity(command, config, inputs)
+    identity = identity_of(command, config, inputs)
     out = config.out or Path("results", "runs", f"{command}-{identity[:8]}")
-    files = [f"{name}.npy" for name in exports]
-    with folder.claim(out, identity, config.overwrite, [*figures, *files]) as checkpoints:
-        with jax.enable_x64(config.dtype == "float64"):
-            found, arrays = compute(FolderCheckpoints(checkpoints))
-        summary = {
-            "format_version": FORMAT_VERSION,
-            "command": command,
-            "identity": identity,
-            "config": dataclasses.asdict(config) | {"out": out},
-            "environment": environment(config.dtype),
-            "figures": figures,
-            "exports": files,
-            **found,
-        }
-        result = Result(to_json(summary), arrays)
+    with folder.claim(out, identity, config.overwrite, [*figures, *exports]) as checkpoints:
+        config = dataclasses.replace(config, out=out)
+        result = run_unsaved(command, config, compute, inputs, FolderCheckpoints(checkpoints))
+        result.summary.update(figures=list(figures), exports=list(exports))
         folder.commit(result, out)
-        for name, file in zip(exports, files, strict=True):
-            with write_whole(out / file) as opened:
-                np.save(opened, arrays[name])
+        for path in map(out.joinpath, exports):
+            if path.suffix == ".csv":
+                result.to_csv(path)
+            else:
+                with write_whole(path) as file:
+                    np.save(file, result.arrays[path.stem])
         if config.plots:
             plots.draw(result, out)
     return result
 
 
-def _identity(command: str, config: Config, inputs: Sequence[np.ndarray]) -> str:
+def run_unsaved(
+    command: str,
+    config: Config,
+    compute: Callable[[Checkpoints], Result],
+    inputs: Sequence[np.ndarray] = (),
+    checkpoints: Checkpoints = Checkpoints(),
+) -> Result:
+    with jax.enable_x64(config.dtype == "float64"):
+        found, arrays = compute(checkpoints)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "command": command,
+        "identity": identity_of(command, config, inputs),
+        "config": dataclasses.asdict(config),
+        "environment": environment(config.dtype),
+    }
+    return Result(to_json(summary | found), arrays)
+
+
+def identity_of(command: str, config: Config, inputs: Sequence[np.ndarray]) -> str:
     described = [command, __version__, config.settings(), [array.shape for array in inputs]]
     digest = hashlib.sha256(json.dumps(to_json(described), sort_keys=True).encode())
     for array in inputs:
@@ -126,9 +134,3 @@ def require_memory(needed: float, cause: str) -> None:
             f"{cause} would need about {needed / 2**30:,.1f} GiB of memory, "
             f"and {available / 2**30:.1f} GiB is available"
         )
-
-
-def load_starts(path: Path, plant: Plant) -> np.ndarray:
-    """A starts file whose columns are the fields of the plant's state."""
-    low, high = plant.bounds
-    return read_starts(path, low._fields, low, high)

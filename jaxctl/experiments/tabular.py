@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 import jax
 
+from jaxctl.engine.chunks import Checkpoints
 from jaxctl.engine.training import Plan, train
 from jaxctl.experiments import balancing, page_study
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
-from jaxctl.experiments.runner import FolderCheckpoints, require_memory, run_experiment
+from jaxctl.experiments.runner import require_memory, run_experiment
 from jaxctl.learners.tabular_q import TabularQ
 from jaxctl.plants.cart_pole import BOXES
 from jaxctl.results.result import Result
@@ -94,7 +95,7 @@ def _tile(config: Config) -> int | None:
     return 1 if few and on_cpu() and jax.__version_info__ >= (0, 11) else None
 
 
-def _compute(config: Config, checkpoints: FolderCheckpoints) -> Result:
+def _compute(config: Config, checkpoints: Checkpoints) -> Result:
     plan = config.tabular_plan
     trained = train(
         config.training_plant,

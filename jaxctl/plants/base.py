@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxctl.box import Box, variables
+from jaxctl.box import Box, unflatten, variables
 from jaxctl.errors import InputError
 from jaxctl.struct import Real, Struct, cast_reals
 
@@ -131,12 +131,7 @@ class Plant(Struct):
 
     def to_state(self, row: Float[Array, " state"]) -> State:
         """The state whose variables are the entries of `row`, in order."""
-        leaves, structure = jax.tree.flatten(self.bounds[0])
-        parts, offset = [], 0
-        for shape in map(np.shape, leaves):
-            parts.append(row[offset : offset + math.prod(shape)].reshape(shape))
-            offset += math.prod(shape)
-        return jax.tree.unflatten(structure, parts)
+        return unflatten(self.bounds[0], row)
 
     def to_row(self, x: State) -> Float[Array, " state"]:
         """The inverse of `to_state`."""

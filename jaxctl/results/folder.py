@@ -61,8 +61,9 @@ def commit(result: Result, folder: Path) -> None:
         replaced = result.summary
     save(result, folder)
     if replaced.get("identity") != result.summary["identity"]:
-        for file in [*folder.glob("*.png"), *folder.glob("*.npy")]:
-            if file.name in (*replaced.get("figures", ()), *replaced.get("exports", ())):
+        for file in folder.iterdir():
+            listed = file.name in (*replaced.get("figures", ()), *replaced.get("exports", ()))
+            if listed and file.suffix in (".png", ".npy", ".csv"):
                 file.unlink()
     for checkpoints in folder.glob(f"{_UNFINISHED}*"):
         shutil.rmtree(checkpoints)

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from jaxctl.errors import InputError
+from jaxctl.results import labelled
 
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
@@ -21,6 +22,22 @@ ARRAYS = "arrays.npz"
 class Result(NamedTuple):
     summary: dict[str, Any]
     arrays: dict[str, np.ndarray]
+
+    @property
+    def labels(self) -> dict[str, np.ndarray]:
+        """A sweep's axes, in the order of its arrays' dimensions."""
+        if "axes" not in self.summary:
+            raise InputError(f"a `{self.summary['command']}` run has no axes; read its `arrays`")
+        return {name: self.arrays[f"axis_{name}"] for name in self.summary["axes"]}
+
+    def to_csv(self, path: str | Path) -> None:
+        """Write a sweep as a tidy table."""
+        with write_whole(Path(path)) as file:
+            labelled.write_table(file, self.labels, self.arrays)
+
+    def to_xarray(self) -> Any:
+        """A sweep as an `xarray.Dataset`."""
+        return labelled.to_dataset(self.labels, self.arrays)
 
 
 def to_json(value: Any) -> Any:

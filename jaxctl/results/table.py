@@ -6,7 +6,7 @@ from typing import Any
 
 def cell(value: Any, form: str = ".2f") -> str:
     """A number in the given format, or a dash where there is none."""
-    return "-" if value is None else format(value, form)
+    return "-" if value is None else format(float(value), form)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:

@@ -1,13 +1,10 @@
 """Panels over Mountain Car's state space."""
 
-import math
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxctl.results.plots.style import panels
+from jaxctl.results.plots.style import gallery
 
 POSITION, VELOCITY = "position z", "velocity v (per step)"
 BOX = (-1.2, 0.5, -0.07, 0.07)
@@ -17,15 +14,6 @@ _MOST_REGRET = 10
 def label_state_space(panel: Axes, title: str) -> None:
     panel.set(xlabel=POSITION, ylabel=VELOCITY, xlim=BOX[:2], ylim=BOX[2:], title=title)
     panel.locator_params(nbins=6)
-
-
-def gallery(title: str, count: int) -> tuple[Figure, Any]:
-    """`count` panels, at most three in a row."""
-    columns = 2 if count == 4 else min(count, 3)
-    figure, axes = panels(title, columns, math.ceil(count / columns))
-    for spare in axes[count:]:
-        spare.remove()
-    return figure, axes[:count]
 
 
 def regret_maps(maps: dict[str, np.ndarray]) -> Figure:

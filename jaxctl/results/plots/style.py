@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PINK, BLACK, GREY = "#56B4E9", "#CC79A7", "#000000", "#888888"
+COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, BLACK)
 
 SETTINGS: Any = {
     "font.size": 9.5,
@@ -42,14 +44,28 @@ def panels(title: str, columns: int = 1, rows: int = 1, **sharing: Any) -> tuple
     return figure, axes.ravel()
 
 
+def gallery(title: str, count: int) -> tuple[Figure, Any]:
+    """`count` panels, at most three in a row."""
+    columns = 2 if count == 4 else min(count, 3)
+    figure, axes = panels(title, columns, math.ceil(count / columns))
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def label_cells(axis: Axis, labels: Any) -> None:
+    """Ticks for labels that stand at 0, 1, 2 and so on."""
+    shown = range(0, len(labels), math.ceil(len(labels) / 7))
+    axis.set_ticks(shown, [tick_text(labels[place]) for place in shown])
+
+
 def heat_map(
     panel: Axes, values: np.ndarray, across: Any, up: Any, norm: Any = None, texts: Any = None
 ) -> AxesImage:
     """values[up, across] as evenly spaced cells, each with its text if there is one."""
     image = panel.imshow(values, norm=norm, origin="lower", aspect="auto")
-    for axis, labels in ((panel.xaxis, across), (panel.yaxis, up)):
-        shown = range(0, len(labels), math.ceil(len(labels) / 8))
-        axis.set_ticks(shown, [tick_text(labels[place]) for place in shown])
+    label_cells(panel.xaxis, across)
+    label_cells(panel.yaxis, up)
     shades = np.ma.filled(image.norm(np.ma.masked_invalid(values)), 1)
     for (row, column), text in np.ndenumerate([] if texts is None else texts):
         colour = "white" if shades[row, column] < 0.55 else "black"
@@ -58,4 +74,7 @@ def heat_map(
 
 
 def tick_text(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+    """A user's dollar sign must not start a formula."""
+    return (
+        f"{value:.3g}" if isinstance(value, float | np.floating) else str(value).replace("$", r"\$")
+    )

@@ -1,0 +1,124 @@
+"""A sweep's learning curves, and its metric along each axis and over each pair."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxctl.results import statistics
+from jaxctl.results.plots.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    gallery,
+    heat_map,
+    label_cells,
+    tick_text,
+)
+from jaxctl.results.result import Result
+
+_MOST_MAPS, _MOST_DOTS = 6, 200
+
+
+def figures(result: Result) -> Iterator[tuple[str, Figure]]:
+    yield "curves.png", _curves(result)
+    yield "profiles.png", _profiles(result)
+    if len(_varied(result)) > 1:
+        yield "heat_maps.png", _heat_maps(result)
+
+
+def _varied(result: Result) -> list[str]:
+    return [name for name, labels in result.labels.items() if len(labels) > 1]
+
+
+def _metric(result: Result, starts: str) -> str:
+    kind = result.summary["findings"]["metric"]
+    return f"{'cost per episode' if kind == 'cost' else 'episode length (steps)'}, {starts} starts"
+
+
+def _through_best(result: Result, *free: str) -> tuple[Any, ...]:
+    """The index that leaves the `free` axes whole, and holds the others at the best setting."""
+    rank = result.arrays["rank"]
+    best = zip(result.labels, np.unravel_index(rank.argmin(), rank.shape), strict=True)
+    return tuple(slice(None) if name in free else place for name, place in best)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _curves(result: Result) -> Figure:
+    findings, rank, varied = result.summary["findings"], result.arrays["rank"], _varied(result)
+    some = rank.size > len(COLOURS)
+    figure, (panel,) = gallery("Learning curves: interquartile mean, with its 95% interval", 1)
+    marks = result.arrays["curve_iteration"]
+    shared = np.all(marks == marks.reshape(-1, marks.shape[-1])[0])
+    ranks = np.unique(np.linspace(0, rank.size - 1, len(COLOURS)).round())
+    worst = -np.inf if findings["higher_is_better"] else np.inf
+    for place, colour in zip(np.argwhere(np.isin(rank, ranks)), COLOURS, strict=False):
+        at = tuple(place)
+        curves = np.nan_to_num(result.arrays[f"curve_{findings['metric']}"][at].T, nan=worst)
+        value, low, high = map(_finite, statistics.interquartile_mean(curves).values())
+        labels = zip(result.labels.items(), at, strict=True)
+        label = ", ".join(tick_text(values[i]) for (name, values), i in labels if name in varied)
+        across = marks[at] if shared else np.linspace(0, 100, len(value))
+        panel.plot(across, value, color=colour, label=label)
+        panel.fill_between(across, low, high, color=colour, alpha=0.2, lw=0)
+    online = result.summary["groups"][0]["policy"]["name"] == "greedy"
+    unit = "learning steps" if online else "updates"
+    panel.set(
+        xlabel=unit if shared else "training (% of each budget)",
+        ylabel=_metric(result, "validation"),
+    )
+    panel.set_title(f"{len(ranks)} of {rank.size:,} settings, from best to worst" if some else "")
+    if varied:
+        panel.legend(title=", ".join(varied), title_fontsize=8.5)
+    return figure
+
+
+def _profiles(result: Result) -> Figure:
+    names = _varied(result)
+    title = "Each axis, with any others at the best setting" if names else "The restarts"
+    figure, axes = gallery(title, max(len(names), 1))
+    for panel, name in zip(axes, names or [""], strict=True):
+        _profile(panel, result, name)
+    axes[0].legend()
+    return figure
+
+
+def _profile(panel: Axes, result: Result, name: str) -> None:
+    labels, at = result.labels.get(name, np.array(["all"])), _through_best(result, name)
+    values = result.arrays[f"test_{result.summary['findings']['metric']}"][at].reshape(
+        len(labels), -1
+    )
+    value, low, high = _finite(result.arrays["interquartile_mean"][at]).reshape(-1, 3).T
+    places, dots = np.arange(len(labels)), values[:, :_MOST_DOTS]
+    offsets = np.linspace(-0.2, 0.2, dots.shape[1] + 2)[1:-1]
+    panel.plot(
+        (places[:, None] + offsets).ravel(), dots.ravel(), ".", color=GREY, ms=2, label="restarts"
+    )
+    panel.vlines(places, low, high, color=BLUE)
+    panel.plot(places, value, "o", color=BLUE, ms=4, label="interquartile mean, 95% interval")
+    label_cells(panel.xaxis, labels)
+    panel.set(
+        xlabel=name or "settings", ylabel=_metric(result, "test"), xlim=(-0.5, len(labels) - 0.5)
+    )
+
+
+def _heat_maps(result: Result) -> Figure:
+    pairs = list(itertools.combinations(_varied(result), 2))[:_MOST_MAPS]
+    figure, axes = gallery(
+        "Interquartile mean, with any other axes at the best setting", len(pairs)
+    )
+    for panel, (up, across) in zip(axes, pairs, strict=True):
+        values = _finite(
+            result.arrays["interquartile_mean"][_through_best(result, up, across)][..., 0]
+        )
+        texts = np.vectorize("{:.4g}".format)(values) if max(values.shape) <= 8 else None
+        image = heat_map(panel, values, result.labels[across], result.labels[up], texts=texts)
+        panel.set(xlabel=across, ylabel=up)
+        figure.colorbar(image, ax=panel, label=_metric(result, "test"), fraction=0.14, pad=0.02)
+    return figure

@@ -1,0 +1,215 @@
+"""The usual mistakes in a hand-written plant, and what costs it speed."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.extend.core
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxctl.box import Box, variables
+from jaxctl.engine.randomness import restart_keys
+from jaxctl.errors import InputError, explain, user_place
+from jaxctl.plants.base import Plant
+from jaxctl.struct import cast_reals
+
+_SAMPLES = 512
+_SLOW = {
+    "sin": "uses jnp.sin; jaxctl.trig.sin is several times faster on a CPU",
+    "cos": "uses jnp.cos; jaxctl.trig.cos is several times faster on a CPU",
+    "rem": "uses %; for an angle, jaxctl.trig.wrap is faster",
+    "dot_general": "uses a matrix product; for a few variables, written-out sums are faster",
+    "sort": "sorts, which stops a rollout compiling to one kernel",
+    "while": "has a while loop, in which every lane waits for the slowest",
+    "pure_callback": "calls back into Python at every step",
+    "debug_callback": "calls back into Python at every step",
+    "debug_print": "prints at every step",
+}
+
+
+class Finding(NamedTuple):
+    kind: Literal["error", "speed"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+def check(plant: Plant, dtype: DTypeLike = np.float32) -> list[Finding]:
+    """What is wrong with `plant`, and what makes it slow. An empty list is a pass."""
+    if not isinstance(plant, Plant):
+        return [Finding("error", f"expected an instance of a jaxctl.Plant, not {plant!r}")]
+    try:
+        with jax.enable_x64(np.dtype(dtype) == np.float64):
+            return list(_findings(plant, np.dtype(dtype)))
+    except InputError as error:
+        return [Finding("error", str(error))]
+
+
+def require_sound(plant: Plant, dtype: DTypeLike) -> None:
+    for finding in check(plant, dtype):
+        if finding.kind == "error":
+            raise InputError(f"{type(plant).__name__}: {finding.message}")
+
+
+def _traced(name: str, function: Callable, *arguments: Any) -> Any:
+    """The shapes that `function` returns, or an error that says why it cannot be traced."""
+    try:
+        return jax.eval_shape(function, *arguments)
+    except InputError:
+        raise
+    except Exception as error:
+        cause = explain(error)
+        if isinstance(error, NotImplementedError):
+            raise InputError(f"{name} is missing") from error
+        if isinstance(error, jax.errors.TracerBoolConversionError):
+            advice = "a Python if, and, or, min or max on a traced value; use jnp.where, & and |"
+        elif isinstance(
+            error, jax.errors.TracerArrayConversionError | jax.errors.ConcretizationTypeError
+        ):
+            advice = "NumPy, math or float() on a traced value; use jax.numpy"
+        else:
+            raise InputError(f"{name} fails: {cause}") from error
+        raise InputError(f"{name} uses {advice}{user_place(error)}") from error
+
+
+def _findings(plant: Plant, dtype: np.dtype) -> Iterator[Finding]:
+    for field in dataclasses.fields(plant):
+        leaves = [] if field.metadata.get("static") else jax.tree.leaves(getattr(plant, field.name))
+        if any(isinstance(leaf, str | bool) or callable(leaf) for leaf in leaves):
+            raise InputError(
+                f"{field.name} is not a number: declare it with jaxctl.static(default=...)"
+            )
+        if any(np.isnan(leaf).any() for leaf in leaves):
+            raise InputError(f"{field.name} is NaN")
+    plant = cast_reals(plant, dtype)
+    _check_ranges(plant)
+    _check_shapes(plant, dtype)
+    yield from _value_findings(plant, dtype)
+    if any(np.size(leaf) > 1 for leaf in jax.tree.leaves(plant.bounds[0])):
+        yield Finding("speed", "the state holds a vector; a NamedTuple of scalars is faster")
+    # In float64 `trig` itself falls back on JAX's sine.
+    with jax.enable_x64(False):
+        narrow = cast_reals(plant, np.float32)
+        used = set(_primitives(jax.make_jaxpr(_sample)(narrow, _keys()[0]).jaxpr))
+    yield from (
+        Finding("speed", f"the plant {advice}") for name, advice in _SLOW.items() if name in used
+    )
+
+
+def _keys() -> jax.Array:
+    return jax.jit(restart_keys)(np.uint32(0), np.arange(_SAMPLES, dtype=np.uint32))
+
+
+def _row(tree: Any) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def _check_ranges(plant: Plant) -> None:
+    _traced("actions", lambda plant: jax.tree.leaves(plant.actions), plant)
+    ranges = {}
+    for name in ("bounds", "observation_bounds"):
+        ends = _traced(name, lambda plant, name=name: getattr(plant, name), plant)
+        if not isinstance(ends, tuple | list) or len(ends) != 2:
+            raise InputError(f"{name} must be a pair: the lowest state, and the highest")
+        ranges[name] = getattr(plant, name)
+    if isinstance(plant.actions, Box):
+        ranges["actions"] = plant.actions.low, plant.actions.high
+    elif len(plant.actions) == 0 or len({np.shape(u) for u in plant.actions}) > 1:
+        raise InputError("actions must be a jaxctl.Box, or one or more inputs of one shape")
+    for name, ends in ranges.items():
+        low, high = map(_row, ends)
+        if low.shape != high.shape or not np.all(np.isfinite([low, high]) & (low < high)):
+            raise InputError(
+                f"{name} must be finite, with each low below its high, not {low} and {high}"
+            )
+
+
+def _layout(tree: Any) -> str:
+    return str(
+        jax.tree.map(lambda leaf: jax.core.ShapedArray(leaf.shape, leaf.dtype).str_short(), tree)
+    )
+
+
+def _check_shapes(plant: Plant, dtype: np.dtype) -> None:
+    key, row = _keys()[0], np.zeros(plant.state_size, dtype)
+    x = jax.eval_shape(Plant.to_state, plant, row)
+    u = jax.ShapeDtypeStruct(np.shape(plant.choices[0]), dtype)
+    drawn = _traced("reset", lambda plant, key: cast_reals(plant.reset(key), dtype), plant, key)
+    after = _traced(
+        "step", lambda plant, x, u, key: plant.advance(x, u, lambda: key), plant, x, u, key
+    )
+    for name, state in (("reset", drawn), ("step", after)):
+        if _layout(state) != _layout(x):
+            raise InputError(
+                f"{name} changes the state's dtype, shape or structure: "
+                f"it gives {_layout(state)}, where the bounds are {_layout(x)}"
+            )
+    cost = _traced("cost", lambda plant, x, u: jnp.asarray(plant.cost(x, u, x)), plant, x, u)
+    done = _traced("done", lambda plant, x: jnp.asarray(plant.done(x)), plant, x)
+    if cost.shape != () or jnp.result_type(cost, dtype) != dtype:
+        raise InputError(f"cost must give one {dtype} number, not {_layout(cost)}")
+    if (done.shape, done.dtype) != ((), bool):
+        raise InputError(f"done must give one bool, not {_layout(done)}")
+
+
+def _sample(plant: Plant, key: jax.Array) -> dict[str, Any]:
+    """A start, and one step from anywhere within the bounds under a random choice."""
+    start_key, state_key, choice_key, noise_key = jax.random.split(key, 4)
+    x, choices = plant.uniform(state_key, *plant.bounds), jnp.array(plant.choices, float)
+    start = plant.reset(start_key)
+    u = choices[jnp.argmax(jax.random.uniform(choice_key, (len(choices),)))]
+    after = plant.advance(x, u, lambda: noise_key)
+    return {
+        "start": plant.to_row(start),
+        "start_done": plant.done(start),
+        "x": plant.to_row(x),
+        "observe": jnp.stack(variables(plant.observe(x))),
+        "step": plant.to_row(after),
+        "cost": jnp.reshape(plant.cost(x, u, after), 1),
+    }
+
+
+def _outside(rows: np.ndarray, ends: tuple[Any, Any]) -> np.ndarray:
+    low, high = map(_row, ends)
+    slack = 1e-5 * (high - low)
+    return np.argwhere(~((rows >= low - slack) & (rows <= high + slack)))
+
+
+def _value_findings(plant: Plant, dtype: np.dtype) -> Iterator[Finding]:
+    # Traced twice: a number drawn by Python or NumPy is frozen into each trace.
+    traces = [
+        jax.jit(lambda *inputs: jax.vmap(_sample, (None, 0))(*inputs)).lower(plant, _keys())
+        for _ in range(2)
+    ]
+    if traces[0].as_text() != traces[1].as_text():
+        yield Finding(
+            "error", "the plant draws numbers outside JAX, which get frozen; write noise(key)"
+        )
+    seen = jax.device_get(traces[0].compile()(plant, _keys()))
+    names = plant.variable_names
+    for row, column in _outside(seen["start"], plant.bounds)[:1]:
+        value = seen["start"][row, column]
+        yield Finding(
+            "error", f"reset gives a start outside the bounds: {names[column]} = {value:g}"
+        )
+    if seen["start_done"].all():
+        yield Finding("error", "every start is already done")
+    for name in ("observe", "step", "cost"):
+        for row, _ in np.argwhere(~np.isfinite(seen[name]))[:1]:
+            state = ", ".join(
+                f"{n} = {value:g}" for n, value in zip(names, seen["x"][row], strict=True)
+            )
+            yield Finding("error", f"{name} gives NaN or infinity at {state}")
+    if len(_outside(np.nan_to_num(seen["observe"]), plant.observation_bounds)):
+        yield Finding("error", "observations fall outside observation_bounds; write that property")
+
+
+def _primitives(jaxpr: Any) -> Iterator[str]:
+    for equation in jaxpr.eqns:
+        yield equation.primitive.name
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from _primitives(inner)
