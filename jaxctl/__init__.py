@@ -5,6 +5,7 @@ from jaxctl.box import Box
 from jaxctl.engine.evaluate import evaluate, trajectories
 from jaxctl.engine.objectives import function_cost, rollout_cost, score
 from jaxctl.engine.online import OnlineLearner, Trials, learn, new_agents
+from jaxctl.engine.profiling import throughput
 from jaxctl.engine.search import SearchLearner, search
 from jaxctl.engine.training import Plan, train
 from jaxctl.errors import InputError
@@ -87,6 +88,7 @@ __all__ = [
     "static",
     "statistics",
     "sweep",
+    "throughput",
     "train",
     "train_histograms",
     "trajectories",

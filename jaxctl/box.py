@@ -13,7 +13,9 @@ from jaxctl.struct import Struct
 
 def variables(point: Any) -> list[Array]:
     """The scalars of one state, observation or input, in order."""
-    leaves = map(jnp.asarray, jax.tree.leaves(point))
+    # As Python's numbers, NumPy's take on the precision of whatever they meet.
+    plain = jax.tree.map(lambda leaf: leaf.tolist() if type(leaf) is np.ndarray else leaf, point)
+    leaves = map(jnp.asarray, jax.tree.leaves(plain))
     return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
 
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "elman": "cart-pole: Q-learning with an Elman network",
     "sweep": "any plant x learner x named axes x restarts, from a TOML file",
     "check": "name the mistakes in your own plant, and what costs it speed",
+    "throughput": "steps a second of each plant, policy and learner on this machine",
     "evaluate": "run a saved run's best policy from each start in a file, and print CSV",
     "plot": "redraw a saved run's figures",
 }

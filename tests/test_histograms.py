@@ -7,7 +7,7 @@ import reference
 from conftest import ROOT
 
 import jaxctl
-from jaxctl.experiments import histograms
+from jaxctl.experiments import histograms, regions
 
 SMALL = ("histograms", "--restarts", 8, "--no-plots")
 
@@ -114,7 +114,7 @@ def test_a_restart_is_the_same_at_any_size_and_device_count(
 
 
 def test_an_interrupted_run_resumes_to_the_same_arrays(command, refused, default_run, monkeypatch):
-    monkeypatch.setattr(histograms, "_CHUNK_STEPS", 1)
+    monkeypatch.setattr(regions, "_CHUNK_STEPS", 1)
     scores, calls = histograms._scores, []
 
     def interrupt_the_third(*arguments):

@@ -15,7 +15,7 @@ from jaxctl.engine.randomness import to_key
 from jaxctl.engine.tiling import round_up
 
 T = TypeVar("T")
-_SAVE_SECONDS = 1
+_SAVE_SECONDS, _WORK_PER_SAVE = 1, 50
 _BAR = "{percentage:3.0f}% of {total:,}{unit} |{bar}| {elapsed} gone, {remaining} left"
 
 
@@ -43,7 +43,7 @@ class Autosave:
     def __call__(self, tree: Any) -> None:
         if (now := time.monotonic()) > self._due:
             self._checkpoints.write(self._name, lambda: to_arrays(tree))
-            self._due = now + max(_SAVE_SECONDS, 50 * (time.monotonic() - now))
+            self._due = now + max(_SAVE_SECONDS, _WORK_PER_SAVE * (time.monotonic() - now))
 
 
 def _is_key(leaf: Any) -> bool:
@@ -121,3 +121,11 @@ def run_chunks(
             chunks += [(saved | new)[name] for name in firsts]
             shown.update(before + end - shown.n)
     return chunks, resumed
+
+
+def joined(chunks: list[Arrays]) -> Arrays:
+    """Each array's rows from all the chunks that have it."""
+    return {
+        name: np.concatenate([chunk[name] for chunk in chunks if name in chunk])
+        for name in chunks[0]
+    }

@@ -114,7 +114,7 @@ def _evaluate(
         turned = jnp.moveaxis(leaf.reshape(rows, -1, tiling.policies), 2, 1)
         return turned.reshape(rows * tiling.policies, -1)[:policies, :count]
 
-    blocks = map_blocks(work, (loop, in_rows, in_slabs), jnp.arange(rows * slabs), 1)
+    blocks = map_blocks(work, (loop, in_rows, in_slabs), jnp.arange(rows * slabs), 1, in_turn=True)
     sound = jax.vmap(lambda theta: rollout.is_sound(*loop.own({THETA: theta})))(thetas)[:, None]
     episodes = jax.tree.map(by_policy, blocks)
     episodes = rollout.flag_unsound(episodes, sound & jnp.isfinite(starts).all(-1))

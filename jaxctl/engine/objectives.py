@@ -228,4 +228,4 @@ def score_rows(
         costs, steps = objective.for_block(variants, settings, 1)(alone, keys)
         return costs[:, 0], steps
 
-    return map_blocks(work, (objective, seed), rows, objective.block_size(1))
+    return map_blocks(work, (objective, seed), rows, objective.block_size(1), in_turn=True)

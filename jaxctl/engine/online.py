@@ -14,7 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxctl.engine.devices import map_blocks, replicate
+from jaxctl.engine.devices import map_blocks, replicate, split_rows
 from jaxctl.engine.randomness import as_word, restart_keys, to_key
 from jaxctl.engine.rollout import MAX_HORIZON, all_finite, any_nan
 from jaxctl.engine.tiling import agents_per_tile
@@ -232,7 +232,7 @@ def learn(
     """
     count, dtype = len(agents.trial), jax.tree.leaves(agents.x)[0].dtype
     budget = as_word("steps", steps, 2**31) + np.zeros(count, np.uint32)
-    arguments = replicate((cast_reals(Setup(plant, learner), dtype), (agents, budget)))
+    arguments = replicate(cast_reals(Setup(plant, learner), dtype)), split_rows((agents, budget))
     return learn_rows(*arguments, trials, tile or agents_per_tile(learner.cpu_tiles[0], count))
 
 

@@ -140,7 +140,9 @@ def _search(shared: Any, rows: Rows, known_iterations: int | None) -> SearchResu
         return SearchResult(_estimates(learner, searches), cost, history, searches.live_steps)
 
     objective, learner = shared[:2]
-    return map_blocks(search_block, shared, rows, objective.block_size(learner.candidates))
+    return map_blocks(
+        search_block, shared, rows, objective.block_size(learner.candidates), in_turn=True
+    )
 
 
 def begin_searches(objective: Objective, learner: SearchLearner, seed: Any, rows: Rows) -> Searches:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch
+from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, joined, run_chunks
 from jaxctl.engine.evaluate import evaluate, trajectories
 from jaxctl.engine.objectives import rollout_cost
 from jaxctl.engine.search import search
@@ -90,61 +90,68 @@ def _best(thetas: np.ndarray, costs: np.ndarray) -> np.ndarray:
     return thetas[np.argmin(np.nan_to_num(costs, nan=np.inf))]
 
 
-def _train(config: Config, starts: np.ndarray) -> tuple[Arrays, dict[str, Any]]:
+def _train(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Result:
     """Each way of training's best theta by its own starts, and the summary's accounts."""
     car, lengths = config.plant, {"iterations": config.iterations, "horizon": config.horizon}
     switching = PartitionedPolicy(np.zeros((REGIONS, 2)), EnergyPolicy(None), config.grid)
     affine = joint.affine_policy(car, 2, config.dtype)
     # The affine rules train from anywhere, whichever dynamics they then drive.
     pool = rollout_cost(car, affine, config.anywhere(1000, VALIDATION), config.horizon)
+    size, seed = config.chunk_size(config.restarts, 3 * len(starts)), np.uint32(config.seed)
 
-    def train(starts: Any, seed: Any, pool: Any) -> Any:
-        apart = train_histograms(
-            config.learner,
-            starts,
-            config.restarts,
-            seed,
-            plant=car,
-            grid=config.grid,
-            history=0,
-            **lengths,
-        )
+    def train(starts: Any, seed: Any, first: Any) -> Any:
+        where: Any = {"plant": car, "grid": config.grid, "first_restart": first}
+        apart = train_histograms(config.learner, starts, size, seed, history=0, **where | lengths)
         # Eight parameters need eight frequencies, and a ball that leaves each region its room.
         learner = config.learner.replace(probes=Sinusoids(), radius=2 * config.learner.radius)
         objective = rollout_cost(car, switching, starts, config.horizon)
-        together = search(objective, learner, config.restarts, config.iterations, seed)
-        rules = search(
-            pool,
-            joint.joint_qsgd("paper", 2, _AFFINE_ITERATIONS),
-            _AFFINE_RESTARTS,
-            _AFFINE_ITERATIONS,
-            seed,
-        )
-        return apart, together, rules
+        return apart, search(objective, learner, size, config.iterations, seed, first)
+
+    def train_rules(pool: Any, seed: Any) -> Any:
+        learner = joint.joint_qsgd("paper", 2, _AFFINE_ITERATIONS)
+        return search(pool, learner, _AFFINE_RESTARTS, _AFFINE_ITERATIONS, seed)
 
     compiling, running = Stopwatch(), Stopwatch()
     with compiling:
-        compiled = jax.jit(train).lower(starts, np.uint32(config.seed), pool).compile()
+        compiled = jax.jit(train).lower(starts, seed, np.uint32(0)).compile()
+        compiled_rules = jax.jit(train_rules).lower(pool, seed).compile()
+
+    def run_chunk(first: int) -> Arrays:
+        with running:
+            apart, together = jax.device_get(compiled(starts, seed, np.uint32(first)))
+        each = {"uniform_theta": apart.uniform_theta, "uniform_cost": apart.uniform_cost}
+        each |= {"joint_theta": together.theta, "joint_cost": together.cost}
+        each["joint_steps"] = together.live_steps.to_numpy()
+        shared = {
+            "partitioned_theta": apart.partitioned_theta,
+            "steps": apart.live_steps.to_numpy(),
+        }
+        shared["region_cost"] = apart.partitioned_region_cost
+        wanted = config.restarts - first
+        return {name: rows[:wanted] for name, rows in each.items()} | {
+            name: rows[: wanted // REGIONS] for name, rows in shared.items()
+        }
+
+    chunks, resumed = run_chunks(run_chunk, config.restarts, size, checkpoints)
+    found = joined(chunks)
     with running:
-        apart, together, rules = jax.device_get(compiled(starts, np.uint32(config.seed), pool))
-    arrays = {
-        "uniform_theta": _best(apart.uniform_theta, apart.uniform_cost),
-        "partitioned_theta": _best(apart.partitioned_theta, apart.partitioned_cost),
-        "joint_theta": _best(together.theta, together.cost),
-        "joint_affine_theta": _best(rules.theta, rules.cost),
-        "uniform_cost": apart.uniform_cost,
-        # Weighted like the uniform cost, so that unequal regions do not tilt the comparison.
-        "partitioned_cost": np.average(
-            apart.partitioned_region_cost, 1, np.bincount(config.grid.index_rows(starts))
-        ),
-    }
-    live = sum(found.live_steps.to_numpy().sum() for found in (apart, together, rules))
+        rules = jax.device_get(compiled_rules(pool, seed))
+    # Weighted like the uniform cost, so that unequal regions do not tilt the comparison.
+    weights = np.bincount(config.grid.index_rows(starts))
+    found["partitioned_cost"] = np.average(found["region_cost"], 1, weights)
+    arrays = {name: found[name] for name in ("uniform_cost", "partitioned_cost")}
+    for name in ("uniform", "partitioned", "joint"):
+        arrays[f"{name}_theta"] = _best(found[f"{name}_theta"], found[f"{name}_cost"])
+    arrays["joint_affine_theta"] = _best(rules.theta, rules.cost)
+    live = found["steps"].sum() + found["joint_steps"].sum() + rules.live_steps.to_numpy().sum()
     timing = {"compile_s": compiling.seconds, "run_s": running.seconds}
-    return arrays, {"timing": timing, "steps": {"live": live}, "resumed_restarts": 0}
+    return Result({"timing": timing, "steps": {"live": live}, "resumed_restarts": resumed}, arrays)
 
 
-def _compute(config: Config, training: np.ndarray, test: np.ndarray, _: Checkpoints) -> Result:
-    arrays, summary = _train(config, training)
+def _compute(
+    config: Config, training: np.ndarray, test: np.ndarray, checkpoints: Checkpoints
+) -> Result:
+    summary, arrays = _train(config, training, checkpoints)
     arrays |= {"train_starts": training, "test_starts": test}
     arrays |= {
         f"{name}_region": config.grid.index_rows(arrays[f"{name}_starts"])

@@ -9,9 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, chunk_size, run_chunks
+from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, joined, run_chunks
 from jaxctl.engine.objectives import StartSets, rollout_cost, score
-from jaxctl.engine.tiling import CPU_WIDTH
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
 from jaxctl.experiments.optimum import optimal_steps
@@ -32,14 +31,12 @@ from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.results import plots
 from jaxctl.results.result import Result
 from jaxctl.results.table import cell, table
-from jaxctl.struct import on_cpu
 
 FIGURES = ("figure5_uniform.png", "figure6_partitioned.png", "learning_curves.png")
 STUCK_ABOVE = 100
 _HELD_OUT_PER_REGION = 250
 _BYTES_PER_RESTART = 200
-# A few seconds of two cores, in nominal steps; and a bound on the history that a chunk holds.
-_CHUNK_STEPS = 2e10
+# A bound on the history that a chunk holds.
 _CHUNK_RECORDS = 2e6
 
 
@@ -104,11 +101,9 @@ def _compute(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Re
     held_out = held_out.astype(config.dtype)
     marks = history_iterations(config.iterations)
     episodes = len(starts) * (1 + 1 / REGIONS) * (config.iterations + 1)
-    speed = jax.local_device_count() * (0.5 if on_cpu() else 50)
-    affordable = min(
-        speed * _CHUNK_STEPS / (episodes * config.horizon), _CHUNK_RECORDS / len(marks)
+    size = config.chunk_size(
+        config.restarts, len(starts) * (1 + 1 / REGIONS), _CHUNK_RECORDS / len(marks)
     )
-    size = chunk_size(config.restarts, affordable, REGIONS * CPU_WIDTH)
     settings = config.learner, config.plant, config.grid, starts, np.uint32(config.seed)
 
     @jax.jit
@@ -150,10 +145,7 @@ def _compute(config: Config, starts: np.ndarray, checkpoints: Checkpoints) -> Re
         }
 
     chunks, resumed = run_chunks(run_chunk, config.restarts, size, checkpoints)
-    arrays = {
-        name: np.concatenate([chunk[name] for chunk in chunks if name in chunk])
-        for name in chunks[0]
-    }
+    arrays = joined(chunks)
     for name, rows, steps in zip(
         ("train", "held_out"), (starts, held_out), np.split(fastest, [len(starts)]), strict=True
     ):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, chunk_size, run_chunks
+from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, chunk_size, joined, run_chunks
 from jaxctl.engine.evaluate import evaluate, trajectories
 from jaxctl.engine.objectives import rollout_cost
 from jaxctl.engine.search import search
@@ -111,9 +111,8 @@ def _train(
         return chunk | {"seconds": np.array([[running.seconds, scoring.seconds]])}
 
     chunks, resumed = run_chunks(run_chunk, config.restarts, size, checkpoints)
-    joined = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
     episodes = config.restarts * (iterations + 1) * learner.candidates * config.fresh_starts
-    return joined | {"nominal_steps": np.array([episodes * config.horizon])}, resumed
+    return joined(chunks) | {"nominal_steps": np.array([episodes * config.horizon])}, resumed
 
 
 def _steps(config: Config, policy: Any, starts: np.ndarray) -> np.ndarray:

@@ -5,8 +5,11 @@ import math
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
+from jaxctl.engine.chunks import chunk_size
+from jaxctl.engine.tiling import CPU_WIDTH
 from jaxctl.errors import InputError
 from jaxctl.experiments.config import Config, option
 from jaxctl.grid import Grid
@@ -14,7 +17,9 @@ from jaxctl.learners.probes import Frequencies, PaperProbes, Probes, Sinusoids
 from jaxctl.learners.qsgd import QSGD
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.results.starts_file import load_starts
+from jaxctl.struct import on_cpu
 
+_CHUNK_STEPS = 1e10
 REGIONS = 4
 QUADRANTS = Grid(((-0.35,), (0.0,)))
 SIGN_V = (1.0, 0.0)
@@ -96,6 +101,12 @@ class RegionsConfig(Config):
     def learner(self) -> QSGD:
         names = ("gain", "gain_decay", "probe_size", "spread", "probes", "scale", "radius")
         return energy_qsgd(**{name: getattr(self, name) for name in names})
+
+    def chunk_size(self, restarts: int, episodes: float, most: float = math.inf) -> int:
+        """Restarts for a few seconds' work, where an update of each takes `episodes`."""
+        speed = jax.local_device_count() * (1 if on_cpu() else 100)
+        steps = episodes * (self.iterations + 1) * self.horizon
+        return chunk_size(restarts, min(speed * _CHUNK_STEPS / steps, most), REGIONS * CPU_WIDTH)
 
     def training_starts(self) -> np.ndarray:
         if self.starts is None:

@@ -64,7 +64,7 @@ def run_experiment(
     arrays, or a .csv for a sweep's table.
     """
     identity = identity_of(command, config, inputs)
-    out = config.out or Path("results", "runs", f"{command}-{identity[:8]}")
+    out = folder_of(command, config, inputs)
     with folder.claim(out, identity, config.overwrite, [*figures, *exports]) as checkpoints:
         config = dataclasses.replace(config, out=out)
         result = run_unsaved(command, config, compute, inputs, FolderCheckpoints(checkpoints))
@@ -98,6 +98,11 @@ def run_unsaved(
         "environment": environment(config.dtype),
     }
     return Result(to_json(summary | found), arrays)
+
+
+def folder_of(command: str, config: Config, inputs: Sequence[np.ndarray] = ()) -> Path:
+    default = f"{command}-{identity_of(command, config, inputs)[:8]}"
+    return config.out or Path("results", "runs", default)
 
 
 def identity_of(command: str, config: Config, inputs: Sequence[np.ndarray]) -> str:

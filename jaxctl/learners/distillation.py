@@ -34,7 +34,7 @@ class Distillation(ElmanQ):
         burst: Transition,
         observation: Any,
     ) -> Float[Array, ""]:
-        notes, codes = burst.note, action_codes(len(plant.choices))
+        notes, codes = burst.note, action_codes(plant.choices)
         targets = jax.nn.one_hot(greedy(self.preferences(notes.features, ())), len(codes), axis=0)
         as_if = [notes._replace(code=jnp.full_like(notes.code, code)) for code in codes]
         values = jnp.stack([self.taken_values(weights, steps) for steps in as_if])

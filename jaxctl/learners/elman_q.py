@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -29,7 +30,7 @@ class ElmanState(NamedTuple):
 class Note(NamedTuple):
     features: Array
     context: Float[Array, " hidden"]
-    code: Float[Array, ""]
+    code: Float[Array, "*action"]
     best: Float[Array, ""]
     """The highest Q at this step."""
     hidden: Float[Array, " hidden"]
@@ -57,9 +58,10 @@ class ElmanQ(OnlineLearner):
         require_count("window", self.window, 1024)
 
     def for_plant(self, plant: Plant) -> "ElmanQ":
-        if self.network.inputs is not None:
-            return self
-        return self.replace(network=self.network.replace(inputs=Box(*plant.observation_bounds)))
+        network = self.network.replace(action_shape=np.shape(plant.choices[0]))
+        if network.inputs is None:
+            network = network.replace(inputs=Box(*plant.observation_bounds))
+        return self.replace(network=network)
 
     @property
     def burst(self) -> int:
@@ -81,12 +83,12 @@ class ElmanQ(OnlineLearner):
     def act(
         self, plant: Plant, state: ElmanState, memory: Array, observation: Any, key: Array
     ) -> tuple[Array, Note]:
-        features, count = self.network.features(observation), len(plant.choices)
-        hidden, values = self.network.consider(state.weights, features, memory, count)
+        features, choices = self.network.features(observation), plant.choices
+        hidden, values = self.network.consider(state.weights, features, memory, choices)
         action = choose(self.preferences(features, values), self.exploration, key)
-        code = pick(action_codes(count), action).astype(memory.dtype)
+        code = pick(action_codes(choices), action).astype(memory.dtype)
         best = functools.reduce(jnp.maximum, values)
-        return pick(plant.choices, action), Note(features, memory, code, best, pick(hidden, action))
+        return pick(choices, action), Note(features, memory, code, best, pick(hidden, action))
 
     def preferences(self, features: Array, values: Sequence[Array]) -> Sequence[Array]:
         """The values that the agent acts on while it learns."""
@@ -122,7 +124,7 @@ class ElmanQ(OnlineLearner):
         observation: Any,
     ) -> Float[Array, ""]:
         features = self.network.features(observation)
-        _, ahead = self.network.consider(state.weights, features, memory, len(plant.choices))
+        _, ahead = self.network.consider(state.weights, features, memory, plant.choices)
         returns = self._returns(burst, functools.reduce(jnp.maximum, ahead))
         errors = jnp.where(burst.live, self.taken_values(weights, burst.note) - returns, 0)
         return 0.5 * jnp.mean(errors**2)

@@ -87,7 +87,9 @@ class Plant(Struct):
         """A state drawn uniformly between two others."""
         dtype = jnp.result_type(float, *jax.tree.leaves(self))
         shares = self.to_state(jax.random.uniform(key, (self.state_size,), dtype))
-        return jax.tree.map(lambda a, b, share: a + (b - a) * share, low, high, shares)
+        return jax.tree.map(
+            lambda a, b, share: a + (b - a) * share, *cast_reals((low, high), dtype), shares
+        )
 
     @property
     def noisy(self) -> bool:

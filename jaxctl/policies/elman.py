@@ -31,6 +31,7 @@ class Elman(Struct):
     hidden: int = static(default=14)
     activation: Literal["sigmoid", "tanh"] = static(default="sigmoid")
     recurrent: bool = static(default=True)
+    action_shape: tuple[int, ...] = static(default=())
 
     def __post_init__(self) -> None:
         Struct.__post_init__(self)
@@ -40,11 +41,13 @@ class Elman(Struct):
         from jaxctl.policies.elman_network import ElmanNetwork
 
         width = self.inputs.size if isinstance(self.inputs, Grid | Mesh | Box) else len(self.inputs)
-        return ElmanNetwork(width, self.hidden, self.activation, self.recurrent, dtype)
+        return ElmanNetwork(
+            width, self.hidden, self.activation, self.recurrent, self.action_shape, dtype
+        )
 
     def init(self, key: Array, dtype: DTypeLike) -> Weights:
         blank = jnp.zeros(self.hidden, dtype)
-        return self._module(dtype).init(key, blank, blank[0])["params"]
+        return self._module(dtype).init(key, blank, jnp.zeros(self.action_shape, dtype))["params"]
 
     def apply(self, weights: Weights, method: str, *arguments: Any) -> Any:
         module = self._module(weights["output_bias"].dtype)
@@ -62,7 +65,7 @@ class Elman(Struct):
         return jnp.zeros_like(weights["hidden_bias"])
 
     def consider(
-        self, weights: Weights, features: Array, context: Array, actions: int
+        self, weights: Weights, features: Array, context: Array, actions: Sequence[Any]
     ) -> tuple[Sequence[Float[Array, " hidden"]], Sequence[Float[Array, ""]]]:
         """For each action, the hidden layer and Q."""
         recalled = once(
@@ -75,8 +78,13 @@ class Elman(Struct):
         return hidden, once(values)
 
 
-def action_codes(actions: int) -> list[float]:
-    return np.linspace(-1, 1, actions).tolist()
+def action_codes(actions: Sequence[Any]) -> list[Any]:
+    """Numbers are spaced evenly from -1 to 1. Each component of a vector is scaled to that."""
+    if np.ndim(actions[0]) == 0:
+        return np.linspace(-1, 1, len(actions)).tolist()
+    rows = jnp.stack(list(actions))
+    low, high = rows.min(0), rows.max(0)
+    return list((2 * rows - low - high) / jnp.where(high > low, high - low, 1))
 
 
 class ElmanPolicy(Policy):
@@ -90,6 +98,6 @@ class ElmanPolicy(Policy):
 
     def step(self, memory: Float[Array, " hidden"], observation: Any) -> tuple[Array, Array]:
         features = self.network.features(observation)
-        hidden, values = self.network.consider(self.theta, features, memory, len(self.actions))
+        hidden, values = self.network.consider(self.theta, features, memory, self.actions)
         action = greedy(values)
         return pick(hidden, action), pick(self.actions, action)

@@ -19,12 +19,13 @@ class ElmanNetwork(nn.Module):
     hidden: int
     activation: str
     recurrent: bool
+    action_shape: tuple[int, ...]
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
         wide, narrow = _uniform(0.5, self.dtype), _uniform(0.25, self.dtype)
         self.input_weights = self.param("input_weights", wide, (self.inputs, self.hidden))
-        self.action_weights = self.param("action_weights", wide, (self.hidden,))
+        self.action_weights = self.param("action_weights", wide, (*self.action_shape, self.hidden))
         if self.recurrent:
             self.context_weights = self.param("context_weights", narrow, (self.hidden, self.hidden))
         self.hidden_bias = self.param("hidden_bias", narrow, (self.hidden,))
@@ -47,9 +48,10 @@ class ElmanNetwork(nn.Module):
         return drive + context @ self.context_weights if self.recurrent else drive
 
     def __call__(
-        self, recalled: Float[Array, "*batch hidden"], action: Float[Array, "*batch"]
+        self, recalled: Float[Array, "*batch hidden"], action: Array
     ) -> tuple[Float[Array, "*batch hidden"], Float[Array, "*batch"]]:
-        """The hidden layer and Q, for an action coded from -1 to 1."""
-        total = recalled + jnp.asarray(action)[..., None] * self.action_weights
+        """The hidden layer and Q, for an action whose components are coded from -1 to 1."""
+        pushed = jnp.asarray(action)[..., None] * self.action_weights
+        total = recalled + (pushed.sum(-2) if self.action_shape else pushed)
         hidden = jnp.tanh(total) if self.activation == "tanh" else 0.5 + 0.5 * jnp.tanh(total / 2)
         return hidden, hidden @ self.output_weights + self.output_bias

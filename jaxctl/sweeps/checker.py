@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import jax
-import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxctl.box import Box, variables
+from jaxctl.engine.arithmetic import equations
 from jaxctl.engine.randomness import restart_keys
 from jaxctl.errors import InputError, explain, user_place
 from jaxctl.plants.base import Plant
@@ -91,10 +91,10 @@ def _findings(plant: Plant, dtype: np.dtype) -> Iterator[Finding]:
     yield from _value_findings(plant, dtype)
     if any(np.size(leaf) > 1 for leaf in jax.tree.leaves(plant.bounds[0])):
         yield Finding("speed", "the state holds a vector; a NamedTuple of scalars is faster")
-    # In float64 `trig` itself falls back on JAX's sine.
-    with jax.enable_x64(False):
-        narrow = cast_reals(plant, np.float32)
-        used = set(_primitives(jax.make_jaxpr(_sample)(narrow, _keys()[0]).jaxpr))
+    traced = jax.make_jaxpr(_sample)(plant, _keys()[0]).jaxpr
+    used = {equation.primitive.name for equation, _ in equations(traced)}
+    # In float64 `trig` itself falls back on JAX's functions.
+    used -= {"sin", "cos"} if dtype == np.float64 else set()
     yield from (
         Finding("speed", f"the plant {advice}") for name, advice in _SLOW.items() if name in used
     )
@@ -206,10 +206,3 @@ def _value_findings(plant: Plant, dtype: np.dtype) -> Iterator[Finding]:
             yield Finding("error", f"{name} gives NaN or infinity at {state}")
     if len(_outside(np.nan_to_num(seen["observe"]), plant.observation_bounds)):
         yield Finding("error", "observations fall outside observation_bounds; write that property")
-
-
-def _primitives(jaxpr: Any) -> Iterator[str]:
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name
-        for inner in jax.extend.core.jaxprs_in_params(equation.params):
-            yield from _primitives(inner)

@@ -9,7 +9,7 @@ import numpy as np
 import tqdm
 
 from jaxctl.engine.chunks import Autosave, Checkpoints, chunk_size, from_arrays, run_chunks
-from jaxctl.engine.devices import replicate
+from jaxctl.engine.devices import replicate, split_rows
 from jaxctl.engine.machines import Arrays
 from jaxctl.engine.tiling import CPU_WIDTH
 from jaxctl.struct import on_cpu
@@ -127,7 +127,7 @@ class GroupRun:
         )
 
         def advance(state: Any, first: Any, last: Any) -> Any:
-            state, reading = _advance(trainer, replicate(state), np.int32(first), np.int32(last))
+            state, reading = _advance(trainer, split_rows(state), np.int32(first), np.int32(last))
             return state, jax.device_get(reading)
 
         def score(theta: Any, purpose: int) -> np.ndarray:

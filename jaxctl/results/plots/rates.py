@@ -35,6 +35,6 @@ def figures(result: Result) -> Iterator[tuple[str, Figure]]:
             ylabel="mean squared error of theta",
             title=function.replace("_", " "),
         )
-        panel.set_ylim(bottom=panel.get_ylim()[0] * 1e-4)
+        panel.set_ylim(bottom=panel.get_ylim()[0] * 1e-7)
         panel.legend(loc="lower left")
     yield "rates.png", figure

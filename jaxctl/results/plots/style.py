@@ -39,7 +39,8 @@ def panels(title: str, columns: int = 1, rows: int = 1, **sharing: Any) -> tuple
         "wspace": 0.3,
         "hspace": 0.36,
     }
-    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins, **sharing)
+    figure.subplots_adjust(**margins)
+    axes = figure.subplots(rows, columns, squeeze=False, **sharing)
     figure.suptitle(title, y=1 - 0.1 / height, fontsize=11)
     return figure, axes.ravel()
 

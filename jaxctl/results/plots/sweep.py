@@ -75,7 +75,11 @@ def _curves(result: Result) -> Figure:
     )
     panel.set_title(f"{len(ranks)} of {rank.size:,} settings, from best to worst" if some else "")
     if varied:
-        panel.legend(title=", ".join(varied), title_fontsize=8.5)
+        figure.set_figwidth(8.4)
+        figure.subplots_adjust(left=0.1, right=0.72)
+        panel.legend(
+            title=",\n".join(varied), title_fontsize=8.5, loc="upper left", bbox_to_anchor=(1, 1)
+        )
     return figure
 
 
