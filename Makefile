@@ -10,7 +10,7 @@ histograms: $(VENV)/installed
 	$(BIN)/python scripts/histograms.py --restarts 800
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q -n 2 $(TESTS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup $(TESTS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ COMMANDS = [
     f"check {measure.ROOT}/examples/boat.py:Boat",
     "throughput --only energy --lanes 4096",
     "evaluate histograms --starts starts.csv",
-    "animate histograms",
+    "animate histograms --overwrite",
 ]
 PROGRAM = """
 import collections, os, sys, jax, jaxctl.cli

@@ -2,12 +2,11 @@
 
 import sys
 
-import jax
 import numpy as np
 
 import jaxctl
 from benchmarks import measure
-from benchmarks.baselines.stepping import stepped
+from benchmarks.baselines.stepping import CORES, stepped
 from benchmarks.measure import baseline, show, warm
 from jaxctl.adapters.gymnasium import PlantVectorEnv
 from jaxctl.policies.base import sign
@@ -27,6 +26,7 @@ PEERS = {
     "numba": "Numba",
 }
 LANES = 65536
+ALL_CORES = measure.WIDE_VECTORS | {"JAX_NUM_CPU_DEVICES": str(CORES)}
 
 
 class Push(jaxctl.Policy):
@@ -44,8 +44,7 @@ def ours(name):
     plant, weights, horizon = TASKS[name]
     policy = Push(weights, None if name == "Pendulum-v1" else plant.actions[-1])
     drawn = plant.replace(start_spread=0.05) if name == "CartPole-v1" else plant
-    keys = jax.random.split(jax.random.key(0), LANES)
-    starts = np.asarray(jax.vmap(lambda key: plant.to_row(drawn.reset(key)))(keys))
+    starts = np.asarray(jaxctl.draw_starts(drawn, LANES))
     episodes, run_s = warm(lambda: jaxctl.evaluate(plant, policy, starts, horizon), 10)
     steps, cost = np.asarray(episodes.steps, float), np.asarray(episodes.cost, float)
     return steps.sum() / run_s, steps.mean() if name == "CartPole-v1" else -cost.mean()
@@ -60,7 +59,7 @@ def main():
         theirs = {}
         for peer in list(PEERS)[: 5 if name == "CartPole-v1" else 3]:
             python = measure.PEERS_PYTHON if peer in ("gymnax", "envpool") else sys.executable
-            found = baseline("stepping", peer, python, measure.WIDE_VECTORS, **job)
+            found = baseline("stepping", peer, python, ALL_CORES, **job)
             measure.require_agreement(f"{name} in {peer}", score, found["score"], 0.08)
             theirs[peer] = found["steps_per_s"]
         vector = stepped(

@@ -2,7 +2,7 @@
 
 from jaxctl import trig
 from jaxctl.box import Box
-from jaxctl.engine.evaluate import evaluate, trajectories
+from jaxctl.engine.evaluate import draw_starts, evaluate, trajectories
 from jaxctl.engine.objectives import function_cost, rollout_cost, score
 from jaxctl.engine.online import OnlineLearner, Trials, learn, new_agents
 from jaxctl.engine.profiling import throughput
@@ -72,6 +72,7 @@ __all__ = [
     "__version__",
     "affine_policy",
     "check",
+    "draw_starts",
     "energy_qsgd",
     "evaluate",
     "function_cost",

@@ -19,6 +19,11 @@ def variables(point: Any) -> list[Array]:
     return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
 
 
+def host_row(point: Any) -> np.ndarray:
+    """`variables` as one float64 row, with no JAX computation."""
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(point)], dtype=np.float64)
+
+
 def unflatten(like: Any, row: Array) -> Any:
     """The point shaped like `like` whose scalars are the entries of `row`, in order."""
     leaves, structure = jax.tree.flatten(like)

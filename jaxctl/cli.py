@@ -1,4 +1,4 @@
-"""The `jaxctl` command. Each subcommand is a module of `jaxctl.experiments` with a `Config`."""
+"""The `jaxctl` command. Each subcommand is a module with a `Config`."""
 
 import argparse
 import contextlib
@@ -29,8 +29,11 @@ COMMANDS = {
     "check": "name the mistakes in your own plant, and what costs it speed",
     "throughput": "steps a second of each plant, policy and learner on this machine",
     "evaluate": "run a saved run's best policy from each start in a file, and print CSV",
+    "animate": "draw a saved run's best policy as a GIF",
     "plot": "redraw a saved run's figures",
+    "demo": "serve the interactive page on 127.0.0.1",
 }
+_MODULES = {"demo": "jaxctl.demo.command"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -79,7 +82,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         # Only the chosen command is imported: start-up is much of a short run.
         if name in arguments[:1]:
-            module = importlib.import_module(f"jaxctl.experiments.{name}")
+            module = importlib.import_module(_MODULES.get(name, f"jaxctl.experiments.{name}"))
             _add_flags(command, module.Config)
     values = vars(parser.parse_args(arguments))
     del values["command"]

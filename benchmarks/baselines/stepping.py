@@ -29,7 +29,6 @@ def best(runs):
 def _jax_runs(episode, horizon):
     import jax
 
-    jax.config.update("jax_num_cpu_devices", CORES)
     mesh, runs = jax.sharding.Mesh(jax.devices(), ("cores",)), []
     one_device = jax.vmap(episode)
     split = jax.P("cores")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, UInt32
 
 from jaxctl.engine import rollout
@@ -37,6 +37,21 @@ def as_starts(plant: Plant, starts: ArrayLike) -> Float[Array, "starts state"]:
     if rows.ndim != 2 or rows.shape[1] != plant.state_size or len(rows) == 0:
         raise InputError(f"starts must have shape [starts, {plant.state_size}], not {rows.shape}")
     return rows.astype(real_dtype(rows))
+
+
+def draw_starts(
+    plant: Plant, count: int, seed: ArrayLike = 0, dtype: DTypeLike = np.float32
+) -> Float[Array, "count state"]:
+    """Starts from the plant's own `reset`."""
+    require_count("count", count, 2**28)
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    return _draw_starts(cast_reals(plant, dtype), as_word("seed", seed), count, dtype)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _draw_starts(plant: Plant, seed: Array, count: int, dtype: np.dtype) -> Array:
+    keys = restart_keys(seed, jnp.arange(count))
+    return jax.vmap(lambda key: plant.to_row(plant.reset(key)).astype(dtype))(keys)
 
 
 def as_theta(theta: Any) -> Any:

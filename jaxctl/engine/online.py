@@ -251,7 +251,7 @@ def learn_rows(
 
         def burst(carry: tuple[Array, Agents]) -> tuple[Array, Agents]:
             time, agents = carry
-            agents = run_burst(setup, trials, agents, active(time, agents))
+            agents = run_burst(setup, trials, agents, active(time, agents))[0]
             return time + setup.learner.burst, agents
 
         # One predicate for the tile: a vmapped loop would select over every table at every step.
@@ -262,19 +262,25 @@ def learn_rows(
 
 
 def run_burst(
-    setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " agents"]
-) -> Agents:
+    setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " agents"], pushes: Any = None
+) -> tuple[Agents, Transition, State]:
+    """The agents after one burst, with its transitions and states as [steps, agents].
+
+    `pushes`, shaped like those states, are added to them.
+    """
+
     def begin(agent: Agents) -> tuple[Any, Array]:
         plant, learner = setup.own(agent.settings)
         memory = learner.begin(plant, agent.state, plant.observe(agent.x), agent.step == 0)
         return memory, jax.random.key_data(stream(agent.key, _EXPLORATION, agent.trial))
 
-    def step(agent: Agents, memory: Any, running: Array, key: Array) -> tuple[Any, Transition]:
+    def step(agent: Agents, memory: Any, running: Array, key: Array, push: Any) -> Any:
         plant, learner = setup.own(agent.settings)
         live = running & (agent.step < trials.steps) & learner.ready(agent.state)
         key = jax.random.fold_in(to_key(key), agent.step)
         u, note = learner.act(plant, agent.state, memory, plant.observe(agent.x), key)
         x = once(plant.advance(agent.x, u, lambda: jax.random.fold_in(key, 0)))
+        x = x if push is None else jax.tree.map(jnp.add, x, push)
         done = jnp.asarray(plant.done(x))
         cost = jnp.asarray(plant.cost(agent.x, u, x), jax.tree.leaves(x)[0].dtype)
         transition = Transition(agent.step, note, cost, plant.observe(x), done, live)
@@ -284,7 +290,7 @@ def run_burst(
             x=select(live, x, agent.x),
             step=agent.step + live,
         )
-        return (agent, memory, running & ~(live & done)), transition
+        return (agent, memory, running & ~(live & done)), (transition, x)
 
     def finish(agent: Agents, memory: Any, running: Array, active: Array, burst: Any) -> Agents:
         plant, learner = setup.own(agent.settings)
@@ -308,10 +314,12 @@ def run_burst(
         )
 
     memories, keys = jax.vmap(begin)(agents)
-    carry, burst = jax.lax.scan(
-        lambda carry, _: jax.vmap(step)(*carry, keys),
+    (after, memories, running), (burst, states) = jax.lax.scan(
+        lambda carry, push: jax.vmap(step)(carry[0], carry[1], carry[2], keys, push),
         (agents, memories, active),
+        pushes,
         length=setup.learner.burst,
     )
-    live_steps = agents.live_steps + (carry[0].step - agents.step).astype(jnp.uint32)
-    return jax.vmap(finish, (0, 0, 0, 0, 1))(*carry, active, burst)._replace(live_steps=live_steps)
+    live_steps = agents.live_steps + (after.step - agents.step).astype(jnp.uint32)
+    agents = jax.vmap(finish, (0, 0, 0, 0, 1))(after, memories, running, active, burst)
+    return agents._replace(live_steps=live_steps), burst, states

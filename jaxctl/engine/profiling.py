@@ -13,9 +13,8 @@ from jax.typing import DTypeLike
 from jaxctl.engine import arithmetic, online, rollout
 from jaxctl.engine.counter import Counter
 from jaxctl.engine.devices import replicate, split_rows
-from jaxctl.engine.evaluate import evaluate, theta_of
+from jaxctl.engine.evaluate import draw_starts, evaluate, theta_of
 from jaxctl.engine.objectives import rollout_cost
-from jaxctl.engine.randomness import as_word, restart_keys
 from jaxctl.engine.search import SearchLearner, search
 from jaxctl.errors import InputError, require_count, require_real
 from jaxctl.plants.base import Plant
@@ -38,14 +37,6 @@ class Job(NamedTuple):
     arguments: Callable[[], tuple]
     lanes: int
     nominal_steps: int
-
-
-def _keys(seed: int, count: int) -> jax.Array:
-    return restart_keys(as_word("seed", seed), jnp.arange(count, dtype=jnp.uint32))
-
-
-def _starts(plant: Plant, count: int, seed: int, dtype: DTypeLike) -> jax.Array:
-    return jax.vmap(lambda key: plant.to_row(plant.reset(key)).astype(dtype))(_keys(seed, count))
 
 
 class Workload(NamedTuple):
@@ -76,7 +67,9 @@ class Workload(NamedTuple):
         policy = policy.replace(theta=theta_of(plant, policy))
 
         def inputs() -> tuple:
-            return *cast_reals((plant, policy, learner), dtype), _starts(plant, count, seed, dtype)
+            return *cast_reals((plant, policy, learner), dtype), draw_starts(
+                plant, count, seed, dtype
+            )
 
         def roll(plant: Plant, policy: Policy, _: None, starts: jax.Array) -> Any:
             episodes = evaluate(plant, policy, starts, horizon)
@@ -103,14 +96,14 @@ class Workload(NamedTuple):
             plant, learner, agents = jax.eval_shape(self.job(_COUNTED_LANES).arguments)
 
             def burst(setup: online.Setup, agents: online.Agents) -> online.Agents:
-                return online.run_burst(setup, self._trials, agents, agents.diverged)
+                return online.run_burst(setup, self._trials, agents, agents.diverged)[0]
 
             total = arithmetic.operations(burst, online.Setup(plant, learner), agents)
             return total / (_COUNTED_LANES * self.learner.burst)
         plant, policy, *_ = jax.eval_shape(self.job(1).arguments)
 
         def lanes(loop: rollout.Loop) -> rollout.Lane:
-            words = jax.random.key_data(_keys(0, _COUNTED_LANES))
+            words = jnp.zeros((_COUNTED_LANES, 2), jnp.uint32)
             return jax.vmap(lambda key: rollout.begin_lane(*loop.own({}), None, key))(words)
 
         def step(loop: rollout.Loop, lanes: rollout.Lane) -> Any:

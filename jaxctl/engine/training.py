@@ -65,7 +65,7 @@ class Plan(Struct):
     until_validated: bool = static(default=True)
 
     def __post_init__(self) -> None:
-        require_count("max_steps", self.max_steps, 2**62)
+        require_count("max_steps", self.max_steps, 2**62, least=0)
         require_count("check_every", self.check_every, 2**30)
         require_count("validation_starts", self.validation_starts, 10**4, least=0)
         require_count("validation_steps", self.validation_steps, MAX_HORIZON)
@@ -135,7 +135,25 @@ def train(
     compiling = Stopwatch()
     with compiling:
         agents = new_agents(plant, learner, restarts, seed, plan.trials, settings, dtype)
-        run = _Run(Setup(plant, learner), check_plant or plant, agents, plan, tile)
+    trained = train_agents(
+        Setup(plant, learner), agents, plan, check_plant or plant, checkpoints, tile
+    )
+    trained.timing["compile_s"] += compiling.seconds
+    return trained
+
+
+def train_agents(
+    setup: Setup,
+    agents: Agents,
+    plan: Plan,
+    check_plant: Plant,
+    checkpoints: Checkpoints = Checkpoints(),
+    tile: int | None = None,
+) -> Trained:
+    """Like `train`, for agents that exist. With `max_steps=0` they are only checked."""
+    compiling = Stopwatch()
+    with compiling:
+        run = _Run(setup, check_plant, agents, plan, tile)
     if saved := checkpoints.read("agents"):
         run.pool = from_arrays(run.pool, saved)
     pool, autosave = run.pool, Autosave(checkpoints, "agents")

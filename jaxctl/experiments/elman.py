@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 import optax
 
 from jaxctl.engine.chunks import Checkpoints
-from jaxctl.engine.training import Trained, train
+from jaxctl.engine.training import Plan, Trained, train
 from jaxctl.experiments import balancing, tabular
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
@@ -143,11 +144,21 @@ def _compute(config: Config, checkpoints: Checkpoints) -> Result:
         others.append(train_agents("control", memoryless))
         arrays["control_best_steps"] = others[0].test_steps
         findings["control"] = balancing.agent_findings(others[0], plan)
-    arrays |= balancing.agent_arrays(trained, plan)
+    result = result_of(config, plan, trained, others)
+    result.summary["findings"] |= findings
+    return result._replace(arrays=result.arrays | arrays)
+
+
+def result_of(
+    config: Config, plan: Plan, trained: Trained, others: Sequence[Trained] = ()
+) -> Result:
+    arrays = balancing.agent_arrays(trained, plan)
     arrays |= {_WEIGHTS + name: weights for name, weights in trained.theta.items()}
-    arrays["path"] = balancing.best_path(config, learner, trained)
-    findings["agents"] = balancing.agent_findings(trained, plan)
-    findings["storage"] = _storage(config, trained)
+    arrays["path"] = balancing.best_path(config, config.learner, trained)
+    findings = {
+        "agents": balancing.agent_findings(trained, plan),
+        "storage": _storage(config, trained),
+    }
     return Result(balancing.accounts(trained, others) | {"findings": findings}, arrays)
 
 

@@ -54,6 +54,10 @@ def optimal_inputs(dynamics: str) -> np.ndarray:
     return read_arrays(_TABLES)[dynamics]
 
 
+def optimal_policy(dynamics: str) -> Policy:
+    return _Inputs(optimal_inputs(dynamics).ravel())
+
+
 @functools.partial(jax.jit, static_argnames="horizon")
 def _steps(car: MountainCar, inputs: Array, starts: Array, horizon: int) -> Array:
     used = jnp.ones(_TILING.width, bool)

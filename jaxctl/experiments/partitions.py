@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxctl.engine.chunks import Arrays, Checkpoints, Stopwatch, chunk_size, joined, run_chunks
 from jaxctl.engine.evaluate import evaluate, trajectories
-from jaxctl.engine.objectives import rollout_cost
+from jaxctl.engine.objectives import RolloutCost, rollout_cost
 from jaxctl.engine.search import search
 from jaxctl.experiments import config as settings
 from jaxctl.experiments import joint, optimum
@@ -17,6 +17,7 @@ from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
 from jaxctl.experiments.regions import HELD_OUT, SIGN_V, VALIDATION, random_starts
 from jaxctl.experiments.runner import require_memory, run_experiment
+from jaxctl.learners.qsgd import QSGD
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.results import statistics
@@ -62,6 +63,17 @@ class Config(settings.Config):
     def plant(self) -> MountainCar:
         return MountainCar(self.dynamics)
 
+    def updates(self, cells: int) -> int:
+        return self.iterations or joint.joint_iterations(cells)
+
+    def problem(self, cells: int) -> tuple[RolloutCost, QSGD]:
+        changes = {
+            name: value for name in _LEARNER_FLAGS if (value := getattr(self, name)) is not None
+        }
+        policy = joint.affine_policy(self.plant, cells, self.dtype)
+        objective = rollout_cost(self.plant, policy, self.fresh_starts, self.horizon)
+        return objective, joint.joint_qsgd(self.dynamics, cells, self.updates(cells), **changes)
+
     def starts(self, count: int, stream: int) -> np.ndarray:
         return random_starts(self.plant, count, self.seed, stream).astype(self.dtype)
 
@@ -77,13 +89,8 @@ def run(config: Config) -> Result:
 def _train(
     config: Config, cells: int, checkpoints: Checkpoints, compiling: Stopwatch
 ) -> tuple[Arrays, int]:
-    iterations = config.iterations or joint.joint_iterations(cells)
-    changes = {
-        name: value for name in _LEARNER_FLAGS if (value := getattr(config, name)) is not None
-    }
-    learner = joint.joint_qsgd(config.dynamics, cells, iterations, **changes)
-    policy = joint.affine_policy(config.plant, cells, config.dtype)
-    objective = rollout_cost(config.plant, policy, config.fresh_starts, config.horizon)
+    iterations, (objective, learner) = config.updates(cells), config.problem(cells)
+    policy = objective.policy
     block = jax.local_device_count() * objective.block_size(learner.candidates)
     size = chunk_size(config.restarts, block, block)
     sets = {"validation": VALIDATION, "test": HELD_OUT}

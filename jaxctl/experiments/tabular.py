@@ -7,7 +7,7 @@ from typing import Any, Literal
 import jax
 
 from jaxctl.engine.chunks import Checkpoints
-from jaxctl.engine.training import Plan, train
+from jaxctl.engine.training import Plan, Trained, train
 from jaxctl.experiments import balancing, page_study
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import Controller
@@ -108,6 +108,12 @@ def _compute(config: Config, checkpoints: Checkpoints) -> Result:
         checkpoints=checkpoints,
         tile=_tile(config),
     )
+    return result_of(config, plan, trained, checkpoints)
+
+
+def result_of(
+    config: Config, plan: Plan, trained: Trained, checkpoints: Checkpoints = Checkpoints()
+) -> Result:
     arrays = balancing.agent_arrays(trained, plan)
     arrays |= {"q": trained.theta, "path": balancing.best_path(config, config.learner, trained)}
     findings, others = {"agents": balancing.agent_findings(trained, plan)}, []

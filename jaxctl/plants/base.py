@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxctl.box import Box, unflatten, variables
+from jaxctl.box import Box, host_row, unflatten, variables
 from jaxctl.errors import InputError
 from jaxctl.struct import Real, Struct, cast_reals
 
@@ -126,6 +126,11 @@ class Plant(Struct):
             name = name if name[:1].isalpha() else f"x{name}"
             names += [f"{name}{i}" for i in range(np.size(leaf))] if np.ndim(leaf) else [name]
         return names
+
+    @property
+    def bounds_rows(self) -> Float[np.ndarray, "2 state"]:
+        """The bounds as two rows, on the host."""
+        return np.array([host_row(end) for end in self.bounds])
 
     @property
     def state_size(self) -> int:

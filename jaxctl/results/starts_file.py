@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from jaxctl.errors import InputError
@@ -17,10 +16,8 @@ _MAX_BYTES = 2**28
 
 def load_starts(path: Path, plant: Plant) -> np.ndarray:
     """A starts file whose columns are the variables of the plant's state."""
-    low, high = (np.concatenate(list(map(np.ravel, jax.tree.leaves(end)))) for end in plant.bounds)
-    return read_starts(
-        path, [name.lower() for name in plant.variable_names], low.tolist(), high.tolist()
-    )
+    names = [name.lower() for name in plant.variable_names]
+    return read_starts(path, names, *plant.bounds_rows.tolist())
 
 
 def read_starts(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxctl.box import Box, variables
+from jaxctl.box import Box, host_row, variables
 from jaxctl.engine.arithmetic import equations
 from jaxctl.engine.randomness import restart_keys
 from jaxctl.errors import InputError, explain, user_place
@@ -104,10 +104,6 @@ def _keys() -> jax.Array:
     return jax.jit(restart_keys)(np.uint32(0), np.arange(_SAMPLES, dtype=np.uint32))
 
 
-def _row(tree: Any) -> np.ndarray:
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
-
-
 def _check_ranges(plant: Plant) -> None:
     _traced("actions", lambda plant: jax.tree.leaves(plant.actions), plant)
     ranges = {}
@@ -121,7 +117,7 @@ def _check_ranges(plant: Plant) -> None:
     elif len(plant.actions) == 0 or len({np.shape(u) for u in plant.actions}) > 1:
         raise InputError("actions must be a jaxctl.Box, or one or more inputs of one shape")
     for name, ends in ranges.items():
-        low, high = map(_row, ends)
+        low, high = map(host_row, ends)
         if low.shape != high.shape or not np.all(np.isfinite([low, high]) & (low < high)):
             raise InputError(
                 f"{name} must be finite, with each low below its high, not {low} and {high}"
@@ -174,7 +170,7 @@ def _sample(plant: Plant, key: jax.Array) -> dict[str, Any]:
 
 
 def _outside(rows: np.ndarray, ends: tuple[Any, Any]) -> np.ndarray:
-    low, high = map(_row, ends)
+    low, high = map(host_row, ends)
     slack = 1e-5 * (high - low)
     return np.argwhere(~((rows >= low - slack) & (rows <= high + slack)))
 

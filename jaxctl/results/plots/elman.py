@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxctl.results.colours import BLUE, ORANGE
 from jaxctl.results.plots.balancing import learning_profile, phase_plots, reached_by
-from jaxctl.results.plots.style import BLUE, ORANGE, panels
+from jaxctl.results.plots.style import panels
 from jaxctl.results.result import Result
 
 

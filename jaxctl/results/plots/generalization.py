@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxctl.results.colours import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY
 from jaxctl.results.plots.car import BOX, POSITION, label_state_space, regret_maps
-from jaxctl.results.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, panels
+from jaxctl.results.plots.style import panels
 from jaxctl.results.result import Result
 
 _COLOURS = {

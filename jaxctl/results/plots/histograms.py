@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxctl.results.plots.style import BLACK, BLUE, GREEN, ORANGE, panels
+from jaxctl.results.colours import BLACK, BLUE, GREEN, ORANGE
+from jaxctl.results.plots.style import panels
 from jaxctl.results.result import Result
 
 _COLOURS = {"uniform": BLUE, "partitioned": ORANGE}

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
+from jaxctl.results.colours import BLACK, BLUE, GREEN, RED
 from jaxctl.results.plots.car import BOX, label_state_space, regret_maps
-from jaxctl.results.plots.style import BLACK, BLUE, GREEN, RED, gallery, panels
+from jaxctl.results.plots.style import gallery, panels
 from jaxctl.results.result import Result
 
 

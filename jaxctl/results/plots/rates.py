@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
-from jaxctl.results.plots.style import BLUE, ORANGE, panels
+from jaxctl.results.colours import BLUE, ORANGE
+from jaxctl.results.plots.style import panels
 from jaxctl.results.result import Result
 from jaxctl.results.table import cell
 

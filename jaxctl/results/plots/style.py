@@ -1,4 +1,4 @@
-"""The one look that every figure shares. Colours are Okabe and Ito's colour-blind-safe set."""
+"""The one look that every figure shares."""
 
 import math
 from typing import Any
@@ -8,10 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-
-BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
-SKY, PINK, BLACK, GREY = "#56B4E9", "#CC79A7", "#000000", "#888888"
-COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, BLACK)
 
 SETTINGS: Any = {
     "font.size": 9.5,

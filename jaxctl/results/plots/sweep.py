@@ -9,15 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxctl.results import statistics
-from jaxctl.results.plots.style import (
-    BLUE,
-    COLOURS,
-    GREY,
-    gallery,
-    heat_map,
-    label_cells,
-    tick_text,
-)
+from jaxctl.results.colours import BLUE, COLOURS, GREY
+from jaxctl.results.plots.style import gallery, heat_map, label_cells, tick_text
 from jaxctl.results.result import Result
 
 _MOST_MAPS, _MOST_DOTS = 6, 200

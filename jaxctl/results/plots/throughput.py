@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
-from jaxctl.results.plots.style import COLOURS, gallery
+from jaxctl.results.colours import COLOURS
+from jaxctl.results.plots.style import gallery
 from jaxctl.results.result import Result
 
 

@@ -1,0 +1,35 @@
+"""Serve the interactive page."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import socket
+
+import jax
+
+from jaxctl.errors import InputError, require_count
+from jaxctl.experiments.config import option
+from jaxctl.runtime import setup
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    port: int = option(8321, "on 127.0.0.1")
+    browser: bool = option(True, "open the page in a browser")
+
+
+def main(config: Config) -> None:
+    require_count("--port", config.port, 65535)
+    if importlib.util.find_spec("nicegui") is None:
+        raise InputError("the demo needs its extra: in the checkout, run pip install '.[demo]'")
+    from jaxctl.demo import server
+
+    try:
+        socket.create_server((server.HOST, config.port)).close()
+    except OSError as error:
+        raise InputError(f"cannot serve on port {config.port}: {error.strerror}") from None
+    # Tabs compute in threads, whose calls across several devices could wait on each other for ever.
+    jax.config.update("jax_platforms", "cpu")
+    setup(cores=1)
+    with contextlib.suppress(KeyboardInterrupt):
+        server.serve(config.port, config.browser)

@@ -1,0 +1,184 @@
+"""Cart-pole agents that learn a little at a time, with the first one on show."""
+
+import collections
+import dataclasses
+import functools
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxctl.engine import online, training
+from jaxctl.engine.chunks import Checkpoints
+from jaxctl.engine.devices import replicate
+from jaxctl.errors import InputError
+from jaxctl.experiments import elman, runner, tabular
+from jaxctl.experiments.controller import load_policy
+from jaxctl.plants.base import Plant
+from jaxctl.plants.cart_pole import CartPole
+from jaxctl.policies.base import Policy
+from jaxctl.results.result import Result, load
+from jaxctl.struct import cast_reals, select
+
+# The experiment behind each learner, and its settings here.
+KINDS: dict[str, tuple[Any, dict[str, int]]] = {
+    "table": (tabular, {"restarts": 32, "max_trials": 2000, "map_restarts": 0}),
+    "Elman": (elman, {"restarts": 8, "max_trials": 10_000}),
+}
+PUSH = 0.4
+"""What a push adds to the pole's angular velocity, in rad/s."""
+_TRAIL = 600
+
+
+def configure(kind: str, **settings: Any) -> Any:
+    module, fixed = KINDS[kind]
+    return module.Config(**fixed, **settings)
+
+
+@functools.partial(jax.jit, static_argnames="trials")
+def _watch(setup: online.Setup, agents: online.Agents, kicks: Array, trials: online.Trials) -> Any:
+    """One burst, with the first agent's states and which of them are live."""
+    first = jnp.arange(len(agents.trial)) == 0
+    nothing = jax.tree.map(lambda leaf: jnp.zeros((len(kicks), len(first)), leaf.dtype), agents.x)
+    pushes = nothing._replace(angular_velocity=kicks[:, None] * first)
+    active = (agents.trial < trials.count) & ~agents.diverged
+    agents, burst, states = online.run_burst(setup, trials, agents, active, pushes)
+    return agents, jnp.stack(states, -1)[:, 0], burst.live[:, 0]
+
+
+class PoleRun:
+    """Agents learn in bursts, so the first one's steps are computed ahead and shown in turn."""
+
+    def __init__(
+        self, setup: online.Setup, restarts: int, seed: int, trials: online.Trials
+    ) -> None:
+        self.setup, self.trials = cast_reals(setup, np.float32), trials
+        self.agents = self._before = online.new_agents(*setup, restarts, seed, trials)
+        self.trail = collections.deque([np.stack(self.agents.x, -1)[0]], _TRAIL)
+        self.steps, self.seconds = np.zeros(restarts, np.int64), 0.0
+        self._kicks = np.zeros(setup.learner.burst, np.float32)
+        self._ahead, self._shown = np.zeros((0, 4), np.float32), 0
+        self._pushes: collections.deque[float] = collections.deque()
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.agents.trial[0] >= self.trials.count or self.agents.diverged[0])
+
+    @property
+    def position(self) -> tuple[int, int]:
+        """The trial on show, counted from 1, and its steps so far."""
+        return int(self._before.trial[0]) + 1, int(self._before.step[0]) + self._shown
+
+    @property
+    def curves(self) -> np.ndarray:
+        """Each agent's trial lengths, with those still going; 0 for trials to come."""
+        agents = jax.device_get(self._before)
+        curves, going = np.array(agents.curve), np.flatnonzero(agents.trial < self.trials.count)
+        curves[going, agents.trial[going]] = agents.step[going]
+        return curves
+
+    def push(self, direction: float) -> None:
+        """Takes effect at the next step shown. It may be called while `advance` runs."""
+        self._pushes.append(direction * PUSH)
+
+    def advance(self, steps: int) -> None:
+        """Go on by `steps` of the first agent. A stretch too long to show is skipped through."""
+        began, counted = time.perf_counter(), np.asarray(self.agents.live_steps)
+        setup = replicate(self.setup)
+        if steps > _TRAIL:
+            self.agents = online.learn(*self.setup, self.agents, steps - _TRAIL, self.trials)
+            self._shown, steps = len(self._ahead), _TRAIL
+            self.trail.append(np.stack(self.agents.x, -1)[0])
+        while steps > 0 and not (self.finished and self._shown == len(self._ahead)):
+            spent = self._shown == len(self._ahead)
+            if spent:
+                self._before, self._kicks, self._shown = self.agents, 0 * self._kicks, 0
+            if spent or self._pushes:
+                # A push repeats the burst, which is the same up to the push.
+                self._kicks[self._shown] += sum(self._pushes.popleft() for _ in list(self._pushes))
+                self.agents, states, live = _watch(
+                    setup, replicate(self._before), self._kicks, self.trials
+                )
+                self._ahead = np.asarray(states)[np.asarray(live)]
+            shown = self._ahead[self._shown : self._shown + steps]
+            self.trail.extend(shown)
+            self._shown, steps = self._shown + len(shown), steps - len(shown)
+        self.steps += (np.asarray(self.agents.live_steps) - counted).astype(np.int32)
+        self.seconds += time.perf_counter() - began
+
+
+class LearningRun(PoleRun):
+    def __init__(self, kind: str, config: Any) -> None:
+        self.kind, self.config = kind, config
+        trials = online.Trials(config.success_steps, config.max_trials, config.max_trials)
+        super().__init__(
+            online.Setup(config.training_plant, config.learner),
+            config.restarts,
+            config.seed,
+            trials,
+        )
+
+    def retune(self, config: Any) -> None:
+        """Take another learning rate and discount, which compiles nothing."""
+        self.config = config
+        self.setup = cast_reals(self.setup._replace(learner=config.learner), np.float32)
+
+    def save(self, folder: Path | None) -> Result:
+        """Validate and test the agents as they stand, and save them as their command would."""
+        module, config = KINDS[self.kind][0], dataclasses.replace(self.config, out=folder)
+        agents, steps, seconds = jax.device_get(self.agents), self.steps.copy(), self.seconds
+        plan = config.plan(1, validations=1, trials=self.trials, max_steps=0)
+
+        def compute(_: Checkpoints) -> Result:
+            trained = training.train_agents(self.setup, agents, plan, config.plant)
+            timing = trained.timing | {"run_s": seconds}
+            trained = trained._replace(learning_steps=steps, steps_to_best=steps, timing=timing)
+            result = module.result_of(config, config.plan(1, 1, trials=self.trials), trained)
+            return result._replace(summary=result.summary | {"origin": "demo"})
+
+        command = module.__name__.rpartition(".")[2]
+        # Sliders and pushes are not in the config, so the agents themselves identify the run.
+        return runner.run_experiment(
+            command, config, compute, module.FIGURES, jax.tree.leaves(agents)
+        )
+
+
+class _Playback(online.OnlineLearner):
+    """Acts as a saved policy does, and learns nothing. Its state is the policy's memory."""
+
+    saved: Policy
+
+    def init(self, plant: Plant, key: Array, dtype: Any) -> Any:
+        return self.saved.begin(plant.observe(plant.bounds[0]))
+
+    def begin(self, plant: Plant, state: Any, observation: Any, new_trial: Array) -> Any:
+        return select(new_trial, self.saved.begin(observation), state)
+
+    def act(self, plant: Plant, state: Any, memory: Any, observation: Any, key: Array) -> Any:
+        return self.saved.step(memory, observation)[::-1]
+
+    def update(self, plant: Plant, state: Any, memory: Any, transition: online.Transition) -> Any:
+        return select(transition.live, (transition.note,) * 2, (state, memory))
+
+
+class SavedRun(PoleRun):
+    """A result folder's best policy, beside the curves of the agents that it was chosen from."""
+
+    def __init__(self, folder: Path) -> None:
+        plant, policy, _ = load_policy(folder)
+        if not isinstance(plant, CartPole):
+            raise InputError(
+                f"{folder} holds a run of {type(plant).__name__}, not of the cart-pole"
+            )
+        summary, arrays = load(folder)
+        self._curves = arrays.get("trial_steps", np.zeros((1, 1), np.int32))
+        self.per_point = summary["findings"].get("agents", {}).get("trials_per_point", 1)
+        super().__init__(online.Setup(plant, _Playback(policy)), 1, 0, online.Trials(count=2**30))
+
+    @property
+    def curves(self) -> np.ndarray:
+        return self._curves

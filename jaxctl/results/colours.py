@@ -1,0 +1,5 @@
+"""Okabe and Ito's colour-blind-safe set."""
+
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+SKY, PINK, BLACK, GREY = "#56B4E9", "#CC79A7", "#000000", "#888888"
+COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, BLACK)

@@ -1,0 +1,40 @@
+"""An episode as an animated GIF."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from jaxctl.plants.base import Plant
+from jaxctl.results.result import write_whole
+from jaxctl.results.scenes import HEIGHT, WIDTH, States, scene
+
+_MOST_FRAMES = 400
+# Browsers slow down frames of under 20 ms.
+_FRAME_MS, _LAST_FRAME_MS = (30, 100), 1000
+_SMOOTHING = 3
+
+
+def _frame(plant: Plant, states: States) -> Image.Image:
+    image = Image.new("RGB", (WIDTH * _SMOOTHING, HEIGHT * _SMOOTHING), "white")
+    draw = ImageDraw.Draw(image)
+    for points, colour, width in scene(plant, states):
+        places, radius = np.asarray(points, float) * _SMOOTHING, width * _SMOOTHING / 2
+        draw.line(places.ravel().tolist(), colour, round(2 * radius))
+        for end in places[[0, -1]]:
+            draw.ellipse([*end - radius, *end + radius], colour)
+    draw.text((24, 18), f"step {len(states) - 1:,}", "black", font_size=13 * _SMOOTHING)
+    return image.reduce(_SMOOTHING).quantize(32, Image.Quantize.FASTOCTREE)
+
+
+def write_gif(path: Path, plant: Plant, states: States) -> None:
+    """In real time, if the plant has a `time_step` and the episode is short enough."""
+    step_ms = 1000 * float(getattr(plant, "time_step", 0.03))
+    stride = max(math.ceil(len(states) / _MOST_FRAMES), math.ceil(_FRAME_MS[0] / max(step_ms, 1)))
+    frames = [_frame(plant, states[:end]) for end in (*range(1, len(states), stride), len(states))]
+    duration = [int(np.clip(stride * step_ms, *_FRAME_MS))] * (len(frames) - 1) + [_LAST_FRAME_MS]
+    with write_whole(path) as file:
+        frames[0].save(
+            file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0
+        )
