@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from jaxctl.struct import on_cpu
+
 _UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -49,4 +51,12 @@ def put(table: Array, index: Int[Array, "*shape"], value: Array) -> Array:
 @put.def_vmap
 def _put_lanes(lanes: int, batched: list[bool], *arrays: Array) -> Any:
     table, index, value = _each_lane(lanes, batched, *arrays)
-    return put(*_join_lanes(table, index), value).reshape(table.shape), True
+    joined, index = _join_lanes(table, index)
+    if jax.__version_info__ >= (0, 12) or not on_cpu() or index.ndim > 1:
+        return put(joined, index, value).reshape(table.shape), True
+
+    # An older XLA compiles no loop that scatters to one kernel, but it does a loop of writes.
+    def write(lane: Array, joined: Array) -> Array:
+        return jax.lax.dynamic_update_index_in_dim(joined, value[lane], index[lane].astype("uint32"), 0)
+
+    return jax.lax.fori_loop(0, lanes, write, joined).reshape(table.shape), True

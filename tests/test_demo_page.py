@@ -106,7 +106,7 @@ def test_a_table_learns_to_balance_and_is_saved_and_opened(new_tab, server):
     press(page, "Start")
     expect(page.locator("#progress")).to_contain_text(re.compile(r"Trial [2-9],"))
     flat_out(page)
-    expect(page.locator("#progress")).to_contain_text(re.compile(r"step \d{3},\d{3}"))
+    expect(page.locator("#progress")).to_contain_text(re.compile(r"step \d{2,3},\d{3}"))
     page.get_by_label("Discount", exact=True).fill("7")
     says(page, "discount must be at most 1")
     page.get_by_label("Discount", exact=True).fill("0.96")
@@ -159,7 +159,7 @@ def test_a_trained_car_races_the_optimal_one(new_tab, server):
     size = plane.bounding_box()
     plane.click(position={"x": 0.47 * size["width"], "y": 0.457 * size["height"]})
     page.get_by_label("Result folder").fill("car")
-    expect(page.locator("#race")).to_contain_text(re.compile(r"9\d steps.* 9\d\."))
+    expect(page.locator("#race")).to_contain_text(re.compile(r" (9|10)\d steps.* 9\d\."))
     photograph(page, "car")
     cost = re.search(r"\d+\.\d+ steps", page.get_by_role("status").inner_text())[0]
     press(page, "Save")

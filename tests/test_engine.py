@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import jaxctl
 from jaxctl.engine import tiling
+from jaxctl.engine.arithmetic import equations
 from jaxctl.engine.objectives import StartSets
 
 CAR, SIGN_V = jaxctl.MountainCar(), jaxctl.EnergyPolicy((1, 0))
@@ -166,3 +167,24 @@ def test_float32_starts_keep_float32_in_64_bit_mode(float64):
 def test_bad_arguments_name_their_cause(call, cause):
     with pytest.raises(jaxctl.InputError, match=cause):
         call()
+
+
+def test_an_accelerators_search_never_asks_the_host_and_never_adds_by_scatter(monkeypatch):
+    """A GPU copies a loop's predicate to the host at every turn, unless its length is known."""
+
+    def open_loops():
+        jax.clear_caches()
+        train = jax.make_jaxpr(lambda starts: jaxctl.train_histograms(jaxctl.energy_qsgd(), starts))
+        used = [each.primitive.name for each, _ in equations(train(jaxctl.region_starts()).jaxpr)]
+        assert "scatter-add" not in used
+        return used.count("while")
+
+    assert open_loops() > 0
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "default_backend", lambda: "gpu")
+        assert open_loops() == 0
+        found = jaxctl.train_histograms(
+            jaxctl.energy_qsgd(), jaxctl.region_starts(), iterations=8, horizon=100
+        )
+    jax.clear_caches()
+    assert np.median(found.uniform_cost) < 55

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from test_online import Chain
 
 import jaxctl
-from jaxctl.experiments import optimum
+from jaxctl.experiments import generalization, optimum, regions
 
 CAR = jaxctl.MountainCar()
 AT_REST = np.stack([np.linspace(-0.6, -0.4, 2000), np.zeros(2000)], 1)
@@ -151,3 +151,12 @@ def test_averaged_sinusoids_converge_far_faster_than_random_probes(command):
     for slopes in jaxctl.load("run").summary["findings"]["slopes"].values():
         assert slopes["sinusoidal"]["averaged"]["value"] <= -3
         assert slopes["random"]["averaged"]["value"] == pytest.approx(-1, abs=0.2)
+
+
+def test_generalization_is_the_same_in_chunks(command, monkeypatch):
+    flags = ["generalization", "--restarts", 260, "--iterations", 3, "--no-plots", "--out"]
+    monkeypatch.setattr(generalization, "_AFFINE_ITERATIONS", 1)
+    assert command(*flags, "whole")[0] == 0
+    monkeypatch.setattr(regions, "_CHUNK_STEPS", 1)
+    assert command(*flags, "chunks")[0] == 0
+    np.testing.assert_equal(jaxctl.load("chunks").arrays, jaxctl.load("whole").arrays)

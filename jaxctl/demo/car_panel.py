@@ -65,13 +65,13 @@ class CarPanel:
         self._run: CarRun | None = None
         self._paths: list[np.ndarray] = []
         self._time = self._requests = 0
+        self._message = widgets.Message()
         with ui.row(wrap=False).classes("w-full"):
             with ui.column().classes("w-72 shrink-0 gap-2"):
                 self._cells = ui.radio(_POLICIES, value=8)
                 self._seed = ui.number("Seed", value=0).classes("w-full")
                 ui.button("Train", on_click=self._train)
                 widgets.folder_row(self._save, self._open)
-                self._message = widgets.Message()
             with ui.grid(columns=2).classes("grow min-w-0"):
                 self._pictures()
         ui.timer(widgets.FRAME_SECONDS, self._drive)

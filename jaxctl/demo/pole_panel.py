@@ -28,6 +28,7 @@ class PolePanel:
         self._running = False
         self._last_frame = self._last_charts = self._owed = 0.0
         self._affordable, self._resets = 1000, 0
+        self._message = widgets.Message()
         with ui.row(wrap=False).classes("w-full"):
             with ui.column().classes("w-72 shrink-0 gap-2"):
                 self._controls()
@@ -58,7 +59,6 @@ class PolePanel:
             for name, side in (("Push left", -1), ("Push right", 1)):
                 ui.button(name, on_click=lambda side=side: self._push(side)).props("outline")
         widgets.folder_row(self._save, self._open)
-        self._message = widgets.Message()
 
     def _factor(self, name: str, step: float) -> Any:
         field = ui.number(name, step=10 * step, on_change=self._retune).classes("w-full")
@@ -178,13 +178,12 @@ class PolePanel:
         if not charts:
             return
         self._last_charts, curves = time.monotonic(), run.curves
+        broken = np.insert(trail, np.flatnonzero(np.diff(run.trail_trials)) + 1, np.nan, axis=0)
         for chart, plane in zip(self._planes, PHASE_PLANES, strict=True):
-            widgets.plot(chart, trail[:, plane])
+            widgets.plot(chart, broken[:, plane])
         trials, bands = longest_so_far(curves, getattr(run, "per_point", 1))
-        own = np.flatnonzero(curves[0])
-        # A long trial is the news, so thinning keeps each stretch's longest.
-        parts = np.array_split(own, min(len(own), _CHART_POINTS)) if len(own) else []
-        peaks = [part[np.argmax(curves[0, part])] for part in parts]
-        widgets.plot(self._profile, [(trials[i], curves[0, i]) for i in peaks])
         shown = np.unique(np.geomspace(1, len(trials), _CHART_POINTS).round().astype(int)) - 1
         widgets.plot(self._spread, *(np.stack([trials, band], 1)[shown] for band in bands[::-1]))
+        # A long trial is the news, so thinning keeps each stretch's longest.
+        peaks = np.maximum.reduceat(curves[0, : len(trials)], shown)
+        widgets.plot(self._profile, np.stack([trials[shown], peaks], 1)[peaks > 0])

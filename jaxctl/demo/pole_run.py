@@ -59,6 +59,7 @@ class PoleRun:
         self.setup, self.trials = cast_reals(setup, np.float32), trials
         self.agents = self._before = online.new_agents(*setup, restarts, seed, trials)
         self.trail = collections.deque([np.stack(self.agents.x, -1)[0]], _TRAIL)
+        self.trail_trials = collections.deque([0], _TRAIL)
         self.steps, self.seconds = np.zeros(restarts, np.int64), 0.0
         self._kicks = np.zeros(setup.learner.burst, np.float32)
         self._ahead, self._shown = np.zeros((0, 4), np.float32), 0
@@ -66,12 +67,14 @@ class PoleRun:
 
     @property
     def finished(self) -> bool:
-        return bool(self.agents.trial[0] >= self.trials.count or self.agents.diverged[0])
+        trials, diverged = jax.device_get((self.agents.trial, self.agents.diverged))
+        return bool(trials[0] >= self.trials.count or diverged[0])
 
     @property
     def position(self) -> tuple[int, int]:
         """The trial on show, counted from 1, and its steps so far."""
-        return int(self._before.trial[0]) + 1, int(self._before.step[0]) + self._shown
+        trials, steps = jax.device_get((self._before.trial, self._before.step))
+        return int(trials[0]) + 1, int(steps[0]) + self._shown
 
     @property
     def curves(self) -> np.ndarray:
@@ -92,7 +95,7 @@ class PoleRun:
         if steps > _TRAIL:
             self.agents = online.learn(*self.setup, self.agents, steps - _TRAIL, self.trials)
             self._shown, steps = len(self._ahead), _TRAIL
-            self.trail.append(np.stack(self.agents.x, -1)[0])
+            self._note(np.stack(self.agents.x, -1)[:1], self.agents)
         while steps > 0 and not (self.finished and self._shown == len(self._ahead)):
             spent = self._shown == len(self._ahead)
             if spent:
@@ -105,10 +108,14 @@ class PoleRun:
                 )
                 self._ahead = np.asarray(states)[np.asarray(live)]
             shown = self._ahead[self._shown : self._shown + steps]
-            self.trail.extend(shown)
+            self._note(shown, self._before)
             self._shown, steps = self._shown + len(shown), steps - len(shown)
         self.steps += (np.asarray(self.agents.live_steps) - counted).astype(np.int32)
         self.seconds += time.perf_counter() - began
+
+    def _note(self, states: np.ndarray, agents: online.Agents) -> None:
+        self.trail.extend(states)
+        self.trail_trials.extend([np.asarray(agents.trial)[0]] * len(states))
 
 
 class LearningRun(PoleRun):

@@ -11,6 +11,7 @@ from nicegui import ui
 
 from jaxctl.errors import InputError
 from jaxctl.results.colours import BLACK, RED
+from jaxctl.results.result import to_json
 from jaxctl.results.scenes import HEIGHT, WIDTH, Stroke
 
 FRAME_SECONDS = 0.04
@@ -20,7 +21,7 @@ class Message:
     """A line of plain text that says what is happening, or what is wrong."""
 
     def __init__(self) -> None:
-        self._label = ui.label().props("role=status").classes("min-h-10 break-words w-full")
+        self._label = ui.label().props("role=status").classes("min-h-5 break-words w-full")
 
     def say(self, text: str, wrong: bool = False) -> None:
         self._label.set_text(text)
@@ -101,7 +102,7 @@ def chart(title: str, across: str, up: str, lines: dict[str, str], log: bool = F
 
 
 def plot(figure: Any, *lines: Any) -> None:
-    """Give each of a chart's lines its points [count, 2]."""
+    """Give each of a chart's lines its points [count, 2]. NaN breaks a line."""
     for series, points in zip(figure.options["series"], lines, strict=True):
-        series["data"] = np.round(np.asarray(points, float), 4).tolist()
+        series["data"] = to_json(np.round(np.asarray(points, float), 4))
     figure.update()
