@@ -3,11 +3,16 @@ PYTHON ?= $(shell for p in python3.14 python3.13 python3.12 python3 /usr/bin/pyt
 	$$p -c 'import sys, venv; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN := $(VENV)/bin
+CUDA ?= cuda
+BENCHMARKS ?= histograms stepping cart_pole policy_search sweeps commands
 
-.PHONY: histograms test lint benchmarks results
+.PHONY: histograms demo test lint benchmarks gpu results
 
 histograms: $(VENV)/installed
 	$(BIN)/python scripts/histograms.py --restarts 800
+
+demo: $(VENV)/installed-demo
+	$(BIN)/jaxctl demo
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup $(TESTS)
@@ -18,12 +23,19 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 
 benchmarks: $(VENV)/installed-benchmarks .venv-peers/installed
-	$(BIN)/python -m benchmarks.histograms
-	$(BIN)/python -m benchmarks.cart_pole
-	$(BIN)/python -m benchmarks.policy_search
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+# Several processes share the GPU, so none may take all of its memory at the start.
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu: $(VENV)/installed-$(CUDA)
+	$(BIN)/python -c 'import jax; jax.devices("gpu")'
+	$(BIN)/python -m benchmarks.device
+	$(BIN)/jaxctl throughput --lanes 4096 65536 1048576 16777216
+	$(MAKE) test
 
 RUN = $(BIN)/jaxctl $(2) --out results/$(1) --overwrite
-results: $(VENV)/installed
+PLAY = $(BIN)/python examples/in_gymnasium.py results/$(1) $(2) > results/$(1)/in_gymnasium.txt
+results: $(VENV)/installed-gymnasium
 	$(call RUN,histograms,histograms)
 	$(call RUN,histograms-paper,histograms --preset paper)
 	$(call RUN,generalization,generalization)
@@ -36,6 +48,14 @@ results: $(VENV)/installed
 	$(call RUN,elman-paper,elman --preset paper --restarts 100)
 	$(call RUN,elman-distilled,elman --preset distilled --restarts 100)
 	$(call RUN,elman-no-velocity,elman --preset no-velocity --restarts 100)
+	$(call RUN,acrobot,sweep examples/acrobot.toml)
+	$(call RUN,pendulum,sweep examples/pendulum.toml)
+	$(call RUN,boat,sweep examples/boat.toml)
+	$(call RUN,throughput,throughput)
+	$(call PLAY,partitions-gymnasium,MountainCar-v0 1000)
+	$(call PLAY,acrobot,Acrobot-v1 5000)
+	$(call PLAY,pendulum,Pendulum-v1 5000)
+	$(BIN)/jaxctl animate results/partitions-gymnasium --overwrite
 
 %/bin/python:
 	$(or $(PYTHON),$(error jaxctl needs Python 3.11 or newer)) -m venv $*

@@ -24,12 +24,13 @@ def host_row(point: Any) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(point)], dtype=np.float64)
 
 
-def unflatten(like: Any, row: Array) -> Any:
+def unflatten(like: Any, row: Array | list[Array]) -> Any:
     """The point shaped like `like` whose scalars are the entries of `row`, in order."""
     leaves, structure = jax.tree.flatten(like)
     parts, offset = [], 0
     for shape in map(np.shape, leaves):
-        parts.append(row[offset : offset + math.prod(shape)].reshape(shape))
+        own = row[offset : offset + math.prod(shape)]
+        parts.append(jnp.asarray(own).reshape(shape) if shape else own[0])
         offset += math.prod(shape)
     return jax.tree.unflatten(structure, parts)
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxctl.struct import on_cpu
+from jaxctl.struct import fuses_loops, on_cpu
 
 _UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -52,11 +52,13 @@ def put(table: Array, index: Int[Array, "*shape"], value: Array) -> Array:
 def _put_lanes(lanes: int, batched: list[bool], *arrays: Array) -> Any:
     table, index, value = _each_lane(lanes, batched, *arrays)
     joined, index = _join_lanes(table, index)
-    if jax.__version_info__ >= (0, 12) or not on_cpu() or index.ndim > 1:
+    if fuses_loops() or not on_cpu() or index.ndim > 1:
         return put(joined, index, value).reshape(table.shape), True
 
     # An older XLA compiles no loop that scatters to one kernel, but it does a loop of writes.
     def write(lane: Array, joined: Array) -> Array:
-        return jax.lax.dynamic_update_index_in_dim(joined, value[lane], index[lane].astype("uint32"), 0)
+        return jax.lax.dynamic_update_index_in_dim(
+            joined, value[lane], index[lane].astype("uint32"), 0
+        )
 
     return jax.lax.fori_loop(0, lanes, write, joined).reshape(table.shape), True

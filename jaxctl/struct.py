@@ -89,6 +89,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def fuses_loops() -> bool:
+    """Whether any loop of small operations compiles to one kernel."""
+    return on_cpu() and jax.__version_info__ >= (0, 12)
+
+
 def once(value: T) -> T:
     """Have `value` computed once. XLA otherwise repeats cheap work in everything that uses it.
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxctl.box import unflatten, variables
 from jaxctl.engine.randomness import Words, restart_keys, to_key
 from jaxctl.engine.tiling import Tiling
 from jaxctl.plants.base import Plant, State
@@ -16,6 +17,7 @@ from jaxctl.struct import with_settings
 # Past 2^24, adding a unit cost no longer changes a float32 total.
 MAX_HORIZON = 2**24
 THETA = "policy.theta"
+_MOST_PIECES = 8
 
 
 class Episodes(NamedTuple):
@@ -109,11 +111,19 @@ def run_tile(
     """
     own_axis, length = None if tiling.policies == 1 else -1, min(tiling.burst, horizon)
 
+    # A short vector is carried as its scalars, so that no step has to copy them into one array.
+    in_pieces = loop.plant.state_size <= _MOST_PIECES
+
+    def apart(lane: Lane) -> Lane:
+        return lane._replace(x=variables(lane.x)) if in_pieces else lane
+
     def begin(own: Any, start: Array | None, key: Array | None) -> Lane:
-        return begin_lane(*loop.own(own), start, key)
+        return apart(begin_lane(*loop.own(own), start, key))
 
     def step(own: Any, lane: Lane, time: Array) -> Lane:
-        return step_lane(*loop.own(own), lane, horizon % length == 0 or time < horizon)[0]
+        if in_pieces:
+            lane = lane._replace(x=unflatten(loop.plant.bounds[0], lane.x))
+        return apart(step_lane(*loop.own(own), lane, horizon % length == 0 or time < horizon)[0])
 
     def burst(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
         def step_all(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:

@@ -10,14 +10,16 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from jaxctl.engine.rollout import any_nan
+from jaxctl.engine.tiling import in_groups
 from jaxctl.errors import InputError, require_count
 from jaxctl.mesh import Mesh
 from jaxctl.plants.base import Plant, State
 from jaxctl.policies.base import Policy, greedy, pick
-from jaxctl.struct import Real, cast_reals
+from jaxctl.struct import Real, cast_reals, fuses_loops, once
 
 _MOST_POINTS = 2**25
-_SWEEPS_PER_CHECK = 10
+_SWEEPS_PER_CHECK = 20
+_RUN = 128
 
 
 def _outcomes(plant: Plant, mesh: Mesh, discount: Real, x: State) -> list[Any]:
@@ -60,7 +62,7 @@ def value_iteration(
 ) -> ValuePolicy:
     """Solve on `points` points an axis, over the plant's bounds, with multilinear interpolation.
 
-    Sweeps go on until none changes a cost by more than `tolerance`. This cannot be jitted.
+    It ends when a full sweep changes no cost by more than `tolerance`. This cannot be jitted.
     """
     if plant.noisy:
         raise InputError("value iteration needs a plant without noise")
@@ -71,16 +73,11 @@ def value_iteration(
         raise InputError(f"points must give {plant.state_size} axes and at most 2^25 in all")
     mesh = Mesh(*plant.bounds, tuple(count - 1 for count in counts))
     plant, mesh, rate = cast_reals((plant, mesh, discount), jax.dtypes.canonicalize_dtype(dtype))
-    outcomes, values = _prepare(plant, mesh, rate)
-    for _ in range(0, max_sweeps, _SWEEPS_PER_CHECK):
-        # A loop on the host: XLA spreads a plain sweep over the cores, but not one inside a loop.
-        for _ in range(_SWEEPS_PER_CHECK):
-            before, values = values, _sweep(mesh, values, outcomes)
-        change = float(_largest_change(before, values))
-        if not np.isfinite(change):
-            raise InputError("value iteration met NaN: the plant or its cost is not finite")
-        if change <= tolerance:
-            return ValuePolicy(values, plant, mesh, discount)
+    values, change = _solve(plant, mesh, rate, tolerance, max_sweeps)
+    if not np.isfinite(change):
+        raise InputError("value iteration met NaN: the plant or its cost is not finite")
+    if change <= tolerance:
+        return ValuePolicy(values, plant, mesh, discount)
     raise InputError(
         f"value iteration still changes by {change:g} after {max_sweeps:,} sweeps; "
         "if some state cannot end its episode, give a discount below 1"
@@ -88,8 +85,16 @@ def value_iteration(
 
 
 @jax.jit
-def _prepare(plant: Plant, mesh: Mesh, discount: Array) -> tuple[list[Any], Array]:
-    def at(row: Array) -> list[Any]:
+def _solve(
+    plant: Plant, mesh: Mesh, discount: Array, tolerance: float, max_sweeps: int
+) -> tuple[Float[Array, " corners"], Float[Array, ""]]:
+    """The costs, and their largest change in the last full sweep.
+
+    Runs of neighbouring corners are updated in place. Costs settle outward from the goal, so
+    between two full sweeps only the runs that still move are visited.
+    """
+
+    def outcomes_at(row: Array) -> list[Any]:
         x = plant.to_state(row)
         # An episode that is over costs nothing more.
         return [
@@ -98,16 +103,37 @@ def _prepare(plant: Plant, mesh: Mesh, discount: Array) -> tuple[list[Any], Arra
         ]
 
     corners = mesh.corners().astype(discount.dtype)
-    return jax.vmap(at)(corners), jnp.full_like(
-        corners[:, 0], jnp.where(any_nan(plant), jnp.nan, 0)
+    runs = in_groups(corners, _RUN if fuses_loops() else len(corners))
+    outcomes = jax.vmap(jax.vmap(outcomes_at))(runs)
+
+    def sweep(values: Array, order: Array, count: Any) -> Array:
+        def update(turn: Array, values: Array) -> Array:
+            run = order[turn]
+            own = jax.tree.map(lambda leaf: leaf[run], outcomes)
+            costs = jax.vmap(_action_costs, (None, None, 0))(mesh, values.ravel(), own)
+            return jax.lax.dynamic_update_index_in_dim(
+                values, once(functools.reduce(jnp.minimum, costs)), run, 0
+            )
+
+        return jax.lax.fori_loop(0, count, update, values)
+
+    def sweeps(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        done, values, changes = carry
+        moving = changes > tolerance / _SWEEPS_PER_CHECK
+        # Cheap runs go first, since dear ones lead to them.
+        order = jnp.argsort(jnp.where(moving, values.max(1), jnp.inf)).astype(jnp.uint32)
+        values = jax.lax.fori_loop(
+            1, _SWEEPS_PER_CHECK, lambda _, v: sweep(v, order, moving.sum()), values
+        )
+        swept = sweep(values, order, len(runs))
+        return done + _SWEEPS_PER_CHECK, swept, jnp.abs(swept - values).max(1)
+
+    first = jnp.full(runs.shape[:2], jnp.where(any_nan(plant), jnp.nan, 0), discount.dtype)
+    _, values, changes = jax.lax.while_loop(
+        lambda carry: (carry[0] < max_sweeps) & (carry[2].max() > tolerance),
+        sweeps,
+        (jnp.int32(0), first, jnp.full_like(first[:, 0], jnp.inf)),
     )
-
-
-@jax.jit
-def _sweep(mesh: Mesh, values: Array, outcomes: list[Any]) -> Array:
-    return functools.reduce(jnp.minimum, _action_costs(mesh, values, outcomes))
-
-
-@jax.jit
-def _largest_change(before: Array, after: Array) -> Array:
-    return jnp.abs(after - before).max()
+    return values.ravel()[: len(corners)], jnp.where(
+        jnp.isfinite(values).all(), changes.max(), jnp.nan
+    )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxctl.box import Box, host_row, unflatten, variables
 from jaxctl.errors import InputError
-from jaxctl.struct import Real, Struct, cast_reals
+from jaxctl.struct import Real, Struct, cast_reals, once
 
 # Any pytree of reals. A NamedTuple of scalars is fastest, and its fields name a file's columns.
 State = Any
@@ -101,7 +101,7 @@ class Plant(Struct):
             return self.step(x, u)
         noise = self.noise(key())
         dtype = jnp.result_type(*jax.tree.leaves(x))
-        return self.step(x, u, cast_reals(noise, dtype))  # type: ignore[call-arg]
+        return self.step(x, u, once(cast_reals(noise, dtype)))  # type: ignore[call-arg]
 
     @property
     def choices(self) -> list[Any]:
