@@ -45,16 +45,17 @@ def _plane(inputs: np.ndarray) -> str:
     tints = np.array([ImageColor.getrgb(colour) for colour in (SKY, "white", ORANGE)], np.uint8)
     png = io.BytesIO()
     Image.fromarray(tints[np.sign(inputs[::-1]).astype(int) + 1]).save(png, "PNG")
-    (left, top), (width, height) = _ORIGIN + (0, _EXTENT[1]), np.abs(_EXTENT)  # noqa: RUF005
+    left, bottom, width, height = np.abs([*_ORIGIN, *_EXTENT]).tolist()
+    top = bottom - height
     box, middle = f'x="{left}" y="{top}" width="{width}" height="{height}"', top + height / 2
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     return "".join(
         [
             f'<image {box} opacity="0.4" preserveAspectRatio="none" href="{source}"/>',
             f'<rect {box} fill="none" stroke="grey"/>',
-            *(_text(_pixels([z, 0])[0], _ORIGIN[1] + 18, z) for z in (-1, -0.5, 0, 0.5)),
+            *(_text(_pixels([z, 0])[0], bottom + 18, z) for z in (-1, -0.5, 0, 0.5)),
             *(_text(left - 24, _pixels([0, v])[1] + 5, v) for v in (-0.06, -0.03, 0, 0.03, 0.06)),
-            _text(left + width / 2, _ORIGIN[1] + 42, POSITION),
+            _text(left + width / 2, bottom + 42, POSITION),
             _text(14, middle, VELOCITY, f'transform="rotate(-90 14 {middle})"'),
         ]
     )

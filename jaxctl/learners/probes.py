@@ -27,7 +27,7 @@ class Frequencies(Struct):
 
     @staticmethod
     def from_turns(turns: ArrayLike) -> "Frequencies":
-        if not np.all(np.isfinite(turns)):
+        if not np.all(np.isfinite(np.asarray(turns))):
             raise InputError(f"frequencies must be finite, not {turns!r}")
         rest, whole = np.modf(np.mod(np.asarray(turns, np.float64), 1.0) * _WORD)
         return Frequencies(whole.astype(np.int64).astype(np.uint32), rest / _WORD)

@@ -38,7 +38,7 @@ def read_starts(
         slack = np.nan_to_num(1e-6 * (np.asarray(high) - low), posinf=0)
         for row, column in np.argwhere(
             ~(np.isfinite(rows) & (rows >= low - slack) & (rows <= high + slack))
-        )[:1]:
+        )[:1].tolist():
             raise InputError(
                 f"{place} {numbers[row]}: {columns[column]} is {rows[row, column]:g}, "
                 f"but must lie from {low[column]:g} to {high[column]:g}"

@@ -54,7 +54,9 @@ def probability_of_improvement(costs: ArrayLike, others: ArrayLike) -> Estimate:
     A tie counts half, and NaN loses to any number. The interval is Wilson's, since a bootstrap
     would call a few wins in a row certain.
     """
-    ours, theirs = (np.where(np.isnan(side), np.inf, side) for side in (costs, others))
+    ours, theirs = (
+        np.where(np.isnan(side), np.inf, side) for side in map(np.asarray, (costs, others))
+    )
     wins = (ours < theirs) + 0.5 * (ours == theirs)
     return _wilson(wins.mean(-1), wins.shape[-1])
 

@@ -118,7 +118,9 @@ def _check_ranges(plant: Plant) -> None:
         raise InputError("actions must be a jaxctl.Box, or one or more inputs of one shape")
     for name, ends in ranges.items():
         low, high = map(host_row, ends)
-        if low.shape != high.shape or not np.all(np.isfinite([low, high]) & (low < high)):
+        if low.shape != high.shape or not np.all(
+            np.isfinite(low) & np.isfinite(high) & (low < high)
+        ):
             raise InputError(
                 f"{name} must be finite, with each low below its high, not {low} and {high}"
             )

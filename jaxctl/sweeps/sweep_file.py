@@ -133,5 +133,6 @@ def _range(name: str, table: Mapping[str, Any]) -> list[float]:
     for end in ("from", "to"):
         require_real(f"`{end}` of {name}", given.get(end), {"above": 0} if log else {})
     require_count(f"`count` of {name}", given.get("count"), 10**5, least=2)
-    values = (np.geomspace if log else np.linspace)(given["from"], given["to"], given["count"])
+    spaced: Any = np.geomspace if log else np.linspace
+    values = spaced(given["from"], given["to"], given["count"])
     return [float(f"{value:.12g}") for value in values]
