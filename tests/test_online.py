@@ -149,7 +149,7 @@ def chain_values(plant, learner, trial_steps):
     theta = learner.theta(plant, first(agents.state))
     if isinstance(learner, TabularQ):
         return theta
-    return [learner.network.consider(theta, jnp.int32(cell), None, 2)[1] for cell in range(3)]
+    return [learner.network.consider(theta, jnp.int32(cell), None, (0, 1))[1] for cell in range(3)]
 
 
 @pytest.mark.parametrize(("learner", "tolerance"), CHAIN_LEARNERS, ids=["table", "network"])

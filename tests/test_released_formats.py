@@ -16,7 +16,7 @@ FORMAT_1 = ROOT / "tests/fixtures/format1"
     ("name", "steps"),
     [
         ("histograms", (45, 55)),
-        ("sweep", (25, 40)),
+        ("sweep", (46, 54)),
         ("tabular", (900, 1000)),
         ("elman", (150, 200)),
     ],
@@ -27,7 +27,7 @@ def test_a_result_opens_draws_and_its_policy_still_works(name, steps, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(result.summary["figures"])
     plant, policy, horizon = jaxctl.load_policy(FORMAT_1 / name)
     episodes = jaxctl.evaluate(plant, policy, jaxctl.draw_starts(plant, 1000), horizon)
-    assert steps[0] <= episodes.steps.mean() <= steps[1]
+    assert steps[0] <= np.asarray(episodes.steps).mean() <= steps[1]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxctl
-from jaxctl.experiments.runner import load_starts
+from jaxctl.results.starts_file import load_starts
 
 EXPECTED = [[-0.5, 0.01], [0.25, -0.02]]
 

@@ -50,7 +50,7 @@ def peak_job(dtype: Any) -> tuple[Callable, Float[Array, " lanes"], int]:
         chains = [x + chain for chain in range(_CHAINS)]
         for _ in range(_LINKS):
             chains = [chain * x + 0.125 for chain in chains]
-        return sum(chains[1:], chains[0]) * 0.25 + 0.125
+        return sum(chains[1:], chains[0]) * (1 / _CHAINS) + 0.125
 
     width = max(plan_tiles(1).width, 256)
 
