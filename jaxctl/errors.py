@@ -7,6 +7,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -48,6 +49,12 @@ def require_real(name: str, value: object, limits: Limits) -> None:
     ):
         if broken and key in bounds:
             raise InputError(f"{name} must be {words} {bounds[key]:g}, not {number:g}")
+
+
+def require_instance(name: str, value: object, kind: Any) -> None:
+    if not isinstance(value, kind):
+        hint = f"; write {value.__name__}()" if isinstance(value, type) else ""
+        raise InputError(f"{name} must be an instance of a jaxctl {name}, not {value!r}{hint}")
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,6 +1,9 @@
 """Frozen dataclasses that are pytrees: the base of every plant, policy and learner."""
 
+import copy
 import dataclasses
+import functools
+import inspect
 import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -31,6 +34,24 @@ class Struct:
     """The ranges of real fields, as `require_real` takes them. A sweep refuses other values."""
 
     def __init_subclass__(cls) -> None:
+        inherited, types = getattr(cls, "__dataclass_fields__", {}), inspect.get_annotations(cls)
+        for name, value in list(vars(cls).items()):
+            # `dataclass` would ignore a new default that is not annotated, and refuse an array.
+            is_field = name in inherited or name in types
+            if (
+                not is_field
+                or isinstance(value, dataclasses.Field | property)
+                or hasattr(Struct, name)
+            ):
+                continue
+            kind = types.setdefault(name, inherited[name].type if name in inherited else Any)
+            if typing.get_origin(kind) is not ClassVar:
+                metadata = inherited[name].metadata if name in inherited else None
+                default: Any = {"default": value}
+                if type(value).__hash__ is None:
+                    default = {"default_factory": functools.partial(copy.copy, value)}
+                setattr(cls, name, dataclasses.field(**default, metadata=metadata))
+        cls.__annotations__ = types
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
     def __post_init__(self) -> None:
@@ -48,7 +69,10 @@ class Struct:
 
 def as_array(value: Any) -> Any:
     """Leave JAX arrays where they are; make anything else a NumPy array, which compiles nothing."""
-    return value if isinstance(value, jax.Array) else np.asarray(value)
+    try:
+        return value if isinstance(value, jax.Array) else np.asarray(value)
+    except ValueError:
+        raise InputError(f"the rows of {value!r:.80} differ in length") from None
 
 
 def real_dtype(value: ArrayLike) -> np.dtype:

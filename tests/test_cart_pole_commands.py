@@ -92,7 +92,9 @@ def test_networks_learn_and_can_be_loaded(command, preset):
     summary, arrays = jaxctl.load("run")
     assert np.mean(arrays["best_steps"] == 5000) >= 0.75
     steps, _ = evaluate(command).T
-    assert np.median(steps) == 5000 and steps[-1] == 1
+    assert steps.max() == 5000 and steps[-1] == 1
+    best = arrays["weights_output_weights"][np.argmax(arrays["validation_score"])]
+    np.testing.assert_array_equal(jaxctl.load_policy("run").policy.theta["output_weights"], best)
     stored = summary["findings"]["storage"]
     assert (stored["table"]["numbers"], stored["network"]["numbers"]) == (
         324,

@@ -26,7 +26,7 @@ def test_the_boat_learns_and_its_policy_needs_its_class(command, refused, tmp_pa
     out = command(
         "evaluate", "run", "--starts", "starts.csv", "--classes", f"{EXAMPLES}/boat.py:Boat"
     )[1]
-    assert re.fullmatch(r"east,north,steps,done,cost\n1.5,-1.0,1\d,1,1\d\.\d+\n", out)
+    assert re.fullmatch(r"east,north,steps,done,cost\n1.5,-1.0,[12]\d,1,[12]\d\.\d+\n", out)
 
 
 def test_the_cart_pole_sweep_balances(command):

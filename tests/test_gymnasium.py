@@ -126,3 +126,10 @@ def test_an_action_outside_the_space_is_refused(action):
     env.reset(seed=0)
     with pytest.raises(jaxctl.InputError, match="Discrete"):
         env.step(action)
+
+
+def test_reset_takes_a_state_and_refuses_other_options():
+    env = PlantEnv(Count())
+    assert env.reset(options={"state": 2})[0] == 2 and env.step(1)[2]
+    with pytest.raises(jaxctl.InputError, match="did you mean state"):
+        env.reset(options={"start": 2})

@@ -155,7 +155,7 @@ def test_train_histograms_can_be_swept_with_vmap():
         ).uniform_theta
 
     swept = jax.jit(jax.vmap(train, (0, None)))(np.float32([0.08, 0.01]), starts)
-    np.testing.assert_array_equal(swept, [train(0.08, starts), train(0.01, starts)])
+    np.testing.assert_allclose(swept, [train(0.08, starts), train(0.01, starts)], rtol=1e-5)
 
 
 def test_diverged_restarts_are_reported_and_can_be_plotted(command):

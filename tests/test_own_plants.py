@@ -95,6 +95,15 @@ def test_sound_plants_pass_the_checker(plant):
         ({"cost": lambda self, x, u, y: jnp.array(x)}, "error: cost must give one"),
         ({"cost": lambda self, x, u, y: jnp.sqrt(x.place)}, "error: cost gives NaN.*place = -"),
         ({"cost": lambda self, x, u, y: random.random()}, "error: .*outside JAX"),
+        (
+            {"step": lambda self, x, u: Point(jnp.sqrt(x.place + 1) - 1.5, x.speed)},
+            "warning: holding",
+        ),
+        ({"done_is_goal": False, "done": lambda self, x: x.place > 1}, "warning: failing costs"),
+        (
+            {"__post_init__": lambda self: object.__setattr__(self, "k", 1 / self.push)},
+            "error: k .*property",
+        ),
         ({"cost": jaxctl.Plant.cost}, "error: cost is missing"),
         ({"done": lambda self, x: x.place}, "error: done must give one bool"),
         ({"done": lambda self, x: x.place < 5}, "error: every start"),
@@ -115,3 +124,64 @@ def test_the_checker_names_each_mistake(changes, words):
 def test_the_checker_sees_a_nan_constant_and_a_slow_state():
     assert jaxctl.check(Good(math.nan)) == [("error", "push is NaN")]
     assert [finding.kind for finding in jaxctl.check(Walk(), np.float64)] == ["speed"]
+
+
+def test_a_subclass_may_change_a_default_without_annotating_it():
+    class Strong(jaxctl.MountainCar):
+        force, dynamics = 0.5, "gymnasium"
+
+    assert (Strong().force, Strong().dynamics, Strong(force=2).force) == (0.5, "gymnasium", 2)
+    assert jaxctl.check(Strong()) == []
+
+
+def test_an_overflow_is_not_an_arrival():
+    changes = {
+        "step": lambda self, x, u: Point(1 / (u - u), x.speed),
+        "done": lambda self, x: x.place > 1,
+    }
+    episodes = jaxctl.evaluate(
+        type("Wild", (Good,), changes)(), jaxctl.LinearPolicy([1, 0, 0]), [[0, 0]], 5
+    )
+    assert np.isnan(episodes.cost[0]) and not episodes.done[0]
+
+
+def test_the_optimal_policy_sees_the_state_whatever_the_plant_shows():
+    class Blurred(jaxctl.MountainCar):
+        def observe(self, x):
+            return (x.position,)
+
+    starts = jaxctl.region_starts()
+    costs = [
+        jaxctl.evaluate(car, jaxctl.value_iteration(car, 64), starts, 500).cost
+        for car in (Blurred(), jaxctl.MountainCar())
+    ]
+    np.testing.assert_array_equal(*costs)
+
+
+class Gains(NamedTuple):
+    state: float
+    input: float
+
+
+class Rich(jaxctl.Plant):
+    matrix: np.ndarray = np.array([[1.0, 0.1], [0.0, 1.0]])
+    gains: Gains = Gains(1.0, 0.1)
+    extras: dict = {"push": 0.1}  # noqa: RUF012
+    mode: str | None = jaxctl.static(default=None)
+    bounds, actions = (-np.ones(2), np.ones(2)), jaxctl.Box(-1.0, 1.0)
+
+    def step(self, x, u):
+        return 2 * self.matrix @ x / 2 + jnp.array([0, self.extras["push"]]) * u
+
+    def cost(self, x, u, x_next):
+        return self.gains.state * x @ x + self.gains.input * u**2 + (self.mode == "dear")
+
+
+def test_a_plant_loads_as_it_was_swept_and_a_changed_range_is_refused(tmp_path):
+    plant = Rich(np.array([[0.9, 0.1], [0, 0.9]]), Gains(2.0, 0.5), {"push": 0.2}, "dear")
+    jaxctl.sweep(plant, restarts=1, horizon=9, iterations=5, out=tmp_path, plots=False)
+    loaded, policy, _ = jaxctl.load_policy(tmp_path, Rich)
+    ours, theirs = (jaxctl.evaluate(each, policy, [[1, 0]], 9).cost for each in (loaded, plant))
+    assert ours == theirs > 9
+    with pytest.raises(jaxctl.InputError, match="bounds or actions"):
+        jaxctl.load_policy(tmp_path, type("Rich", (Rich,), {"actions": jaxctl.Box(-2.0, 2.0)}))

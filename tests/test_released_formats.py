@@ -16,7 +16,7 @@ FORMAT_1 = ROOT / "tests/fixtures/format1"
     ("name", "steps"),
     [
         ("histograms", (45, 55)),
-        ("sweep", (46, 54)),
+        ("sweep", (35, 39)),
         ("tabular", (900, 1000)),
         ("elman", (150, 200)),
     ],

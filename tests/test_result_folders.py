@@ -76,3 +76,20 @@ def test_loading_refuses_pickles_and_later_formats(refused, tmp_path):
     assert "cannot read" in refused("plot", ".")
     (tmp_path / "summary.json").write_text(json.dumps(summary | {"format_version": 99}))
     assert "upgrade jaxctl" in refused("plot", ".")
+
+
+@pytest.mark.parametrize("syncs", [0, 1])
+def test_an_overwrite_that_fails_at_the_disk_leaves_the_old_run(syncs, tmp_path, monkeypatch):
+    def run(value):
+        return result.Result({"format_version": 1, "command": "x"}, {"value": np.array(value)})
+
+    def sync(_):
+        if next(allowed, None) is None:
+            raise OSError("No space left on device")
+
+    result.save(run(1), tmp_path)
+    allowed = iter(range(syncs))
+    monkeypatch.setattr(result.os, "fsync", sync)
+    with pytest.raises(OSError, match="No space"):
+        result.save(run(2), tmp_path)
+    assert result.load(tmp_path).arrays["value"] == 1

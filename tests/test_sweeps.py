@@ -18,6 +18,7 @@ import jaxctl
 from jaxctl.engine import chunks
 from jaxctl.experiments.runner import FolderCheckpoints
 from jaxctl.sweeps import driver
+from jaxctl.sweeps.sweep_file import named_axes, read_sweep
 
 CAR, ENERGY = jaxctl.MountainCar(), jaxctl.EnergyPolicy((0, 0))
 STARTS = jaxctl.region_starts(5)
@@ -191,7 +192,12 @@ def test_a_file_as_windows_saves_it_gives_the_same_result(command, tmp_path):
         ("starts = 'missing.csv'", "cannot read"),
         ("metric = 'reward'", "there are: cost, steps"),
         ("learner = 'tabluar'", "did you mean tabular"),
-        ("learner = 'pendulum'", "learner must be"),
+        ("learner = 'pendulum'", "there are: qsgd, tabular, elman"),
+        ("learner.scale = [[1], [1, 2]]", "differ in length"),
+        ("policy = {name = 'energy', theta = [nan, 0]}", "policy.theta holds NaN"),
+        ("starts = [[0, 0]]\naxes.starts = [1, 2]", "no effect"),
+        ("learner.gain = 1\naxes.learner = ['tabular', 'elman']", "would discard"),
+        ("metric = 'steps'\naxes.plant = ['acrobot', 'cart_pole']", "cannot rank"),
         ("learner = 'nowhere.py:Thing'", "no file"),
         ("policy = 'polynomial'", "needs a value"),
         ("policy = {name = 'energy', theta = [1, 2, 3]}", "theta of length 2"),
@@ -227,7 +233,8 @@ def test_nan_gravity_is_refused_in_the_library_too():
 
 def test_changed_code_is_a_different_run(tmp_path):
     def run(charge):
-        kind = type("Mine", (Walk,), {"cost": lambda self, x, u, x_next: charge})
+        charges = np.full(300, charge)
+        kind = type("Mine", (Walk,), {"cost": lambda self, x, u, x_next: (charges + 0 * u[0])[7]})
         return jaxctl.sweep(kind(), restarts=1, horizon=2, iterations=1, out=tmp_path, plots=False)
 
     assert run(1.0).arrays["test_cost"] == 2
@@ -321,3 +328,19 @@ def test_two_processes_give_what_one_does(tmp_path, command):
     assert [status for status, _ in ends] == [0, 0], ends
     assert_same_arrays(jaxctl.load("one"), jaxctl.load("two"))
     assert all(status == 2 and "different run" in message for status, message in pair("--seed", 1))
+
+
+def test_settings_that_all_fail_are_ranked_by_their_steps():
+    learner, axes = jaxctl.TabularQ(jaxctl.BOXES), {"learner.learning_rate": [0, 0.2]}
+    arrays = jaxctl.sweep(
+        jaxctl.CartPole(), learner, axes, 4, iterations=300, horizon=50_000
+    ).arrays
+    assert np.all(arrays["validation_cost"] == 1) and arrays["rank"].tolist() == [1, 0]
+
+
+def test_an_axis_of_whole_parts_builds_on_the_files_table(tmp_path):
+    text = "plant = 'acrobot'\nlearner = {name = 'tabular', discount = 0.5}\n"
+    (tmp_path / "a.toml").write_text(text + "axes.learner = ['tabular', 'elman']")
+    study, axes, _ = read_sweep(tmp_path / "a.toml")
+    assert [learner.discount for learner in axes["learner"]] == [0.5, jaxctl.ElmanQ().discount]
+    assert named_axes(study, {"learner": ["tabular", "elman"]}) == axes

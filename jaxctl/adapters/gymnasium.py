@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxctl.box import Box, unflatten, variables
-from jaxctl.engine.evaluate import theta_of
+from jaxctl.engine.evaluate import as_starts, theta_of
 from jaxctl.engine.randomness import restart_keys, to_key
 from jaxctl.engine.rollout import MAX_HORIZON
-from jaxctl.errors import InputError, require_count
+from jaxctl.errors import InputError, require_count, require_instance, unknown
 from jaxctl.plants.base import Plant, State
 from jaxctl.policies.base import Policy
 from jaxctl.struct import cast_reals, select
@@ -50,8 +50,10 @@ def _restarted(plant: Plant, key: Array) -> _Episode:
 
 
 @jax.jit
-def _reset(plant: Plant, seeds: UInt32[Array, "lanes 2"]) -> tuple[_Episode, Array]:
+def _reset(plant: Plant, seeds: UInt32[Array, "lanes 2"], rows: Any) -> tuple[_Episode, Array]:
     episodes = jax.vmap(lambda seed: _restarted(plant, restart_keys(seed[0], seed[1])))(seeds)
+    if rows is not None:
+        episodes = episodes._replace(x=jax.vmap(plant.to_state)(rows))
     return episodes, jax.vmap(_observed, (None, 0))(plant, episodes.x)
 
 
@@ -86,6 +88,7 @@ class _Lanes:
     """What both kinds of environment share."""
 
     def __init__(self, plant: Plant, count: int, horizon: int) -> None:
+        require_instance("plant", plant, Plant)
         require_count("horizon", horizon, MAX_HORIZON)
         require_count("num_envs", count, 2**24)
         self._space, self._count = _spaces(plant)[1], count
@@ -94,9 +97,16 @@ class _Lanes:
         )
         self._episodes: _Episode | None = None
 
-    def reset(self, random: np.random.Generator, mask: Any = None) -> np.ndarray:
+    def reset(self, random: np.random.Generator, options: Any) -> np.ndarray:
+        for name in (options := options or {}).keys() - {"state", "reset_mask"}:
+            raise unknown("option", name, ["state", "reset_mask"])
         seeds = random.integers(2**32, size=(self._count, 2), dtype=np.uint32)
-        episodes, seen = _reset(self._plant, seeds)
+        rows: Any = None
+        mask = options.get("reset_mask")
+        if "state" in options:
+            rows = as_starts(self._plant, np.atleast_2d(options["state"]).astype(np.float32))
+            rows = np.broadcast_to(rows, (self._count, rows.shape[1]))
+        episodes, seen = _reset(self._plant, seeds, rows)
         if mask is not None and self._episodes is not None:
             episodes = jax.vmap(select)(jnp.asarray(mask), episodes, self._episodes)
             seen = jax.vmap(_observed, (None, 0))(self._plant, episodes.x)
@@ -129,7 +139,7 @@ class PlantEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        return self._lanes.reset(self.np_random)[0], {}
+        return self._lanes.reset(self.np_random, options)[0], {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         seen, reward, terminated, truncated, _ = self._lanes.step(action, AutoresetMode.DISABLED)
@@ -154,7 +164,7 @@ class PlantVectorEnv(gymnasium.vector.VectorEnv):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        return self._lanes.reset(self.np_random, (options or {}).get("reset_mask")), {}
+        return self._lanes.reset(self.np_random, options), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
         *outcome, final = self._lanes.step(actions, self.metadata["autoreset_mode"])

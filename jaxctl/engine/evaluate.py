@@ -15,7 +15,7 @@ from jaxctl.engine.devices import map_blocks, replicate
 from jaxctl.engine.randomness import as_word, restart_keys
 from jaxctl.engine.rollout import MAX_HORIZON, THETA, Episodes, Loop
 from jaxctl.engine.tiling import in_groups, plan_tiles, policies_to_lanes, to_tiles
-from jaxctl.errors import InputError, require_count
+from jaxctl.errors import InputError, require_count, require_instance
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
 from jaxctl.struct import as_array, cast_reals, real_dtype, select
@@ -33,7 +33,9 @@ class Trajectories(NamedTuple):
 
 
 def as_starts(plant: Plant, starts: ArrayLike) -> Float[Array, "starts state"]:
+    require_instance("plant", plant, Plant)
     rows = as_array(starts)
+    rows = rows[:, None] if rows.ndim == 1 and plant.state_size == 1 else rows
     if rows.ndim != 2 or rows.shape[1] != plant.state_size or len(rows) == 0:
         raise InputError(f"starts must have shape [starts, {plant.state_size}], not {rows.shape}")
     return rows.astype(real_dtype(rows))
@@ -43,6 +45,7 @@ def draw_starts(
     plant: Plant, count: int, seed: ArrayLike = 0, dtype: DTypeLike = np.float32
 ) -> Float[Array, "count state"]:
     """Starts from the plant's own `reset`."""
+    require_instance("plant", plant, Plant)
     require_count("count", count, 2**28)
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     return _draw_starts(cast_reals(plant, dtype), as_word("seed", seed), count, dtype)
@@ -63,6 +66,7 @@ def as_theta(theta: Any) -> Any:
 
 
 def theta_of(plant: Plant, policy: Policy) -> Any:
+    require_instance("policy", policy, Policy)
     return as_theta(policy.for_plant(plant).theta if policy.theta is None else policy.theta)
 
 

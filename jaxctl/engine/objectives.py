@@ -164,8 +164,8 @@ def rollout_cost(
     the plant draws that many afresh at each iteration, and the precision is theta's.
     """
     require_count("horizon", horizon, MAX_HORIZON)
-    fresh, theta = isinstance(starts, int), theta_of(plant, policy)
-    if isinstance(starts, int):
+    fresh, theta = isinstance(starts, int | np.integer), theta_of(plant, policy)
+    if isinstance(starts, int | np.integer):
         require_count("starts", starts, 2**24)
         starts = np.zeros((starts, plant.state_size), theta.dtype)
     sets = starts if isinstance(starts, StartSets) else StartSets.of(as_starts(plant, starts))

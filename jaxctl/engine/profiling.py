@@ -16,7 +16,7 @@ from jaxctl.engine.devices import replicate, split_rows
 from jaxctl.engine.evaluate import draw_starts, evaluate, theta_of
 from jaxctl.engine.objectives import rollout_cost
 from jaxctl.engine.search import SearchLearner, search
-from jaxctl.errors import InputError, require_count, require_real
+from jaxctl.errors import require_count, require_instance, require_real
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
 from jaxctl.policies.linear import LinearPolicy
@@ -191,10 +191,10 @@ def throughput(
     Each size gives a dictionary like one of `jaxctl throughput`'s cases. A size is left out if one
     run would take over `most_seconds`, or if its agents would take over 512 MiB.
     """
-    if not isinstance(policy, Policy):
-        raise InputError(
-            f"policy must be a jaxctl.Policy, not {policy!r}; pass a learner as learner="
-        )
+    require_instance("plant", plant, Plant)
+    require_instance("policy", policy, Policy)
+    require_instance("learner", learner, SearchLearner | online.OnlineLearner | None)
+    lanes = np.ravel(lanes).tolist()
     for count in lanes:
         require_count("lanes", count, MOST_LANES)
     require_count("horizon", horizon, rollout.MAX_HORIZON)

@@ -1,5 +1,6 @@
 """Closed-loop episodes: one step of one lane, and a tile of lanes run to the end."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -60,16 +61,20 @@ def begin_lane(
     if plant.noisy:
         luck = jax.random.bits(jax.random.fold_in(to_key(key), 0), dtype=jnp.uint32)
     running = jnp.logical_not(plant.done(x))
-    return Lane(x, policy.begin(plant.observe(x)), running, nothing, jnp.int32(0), luck)
+    return Lane(x, policy.begin(policy.observe(plant, x)), running, nothing, jnp.int32(0), luck)
 
 
 def step_lane(plant: Plant, policy: Policy, lane: Lane, in_time: Any = True) -> tuple[Lane, Array]:
     """One step, and its input. A finished lane's state drifts on unread: freezing it costs time."""
-    memory, u = policy.step(lane.memory, plant.observe(lane.x))
+    memory, u = policy.step(lane.memory, policy.observe(plant, lane.x))
     x = plant.advance(lane.x, u, lambda: restart_keys(lane.luck, lane.steps))
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + plant.cost(lane.x, u, x), lane.cost)
-    running = lane.running & ~jnp.logical_and(plant.done(x), in_time)
+    ends = jnp.logical_and(plant.done(x), in_time)
+    if plant.done_is_goal:
+        # An overflow must not pass for an arrival. One test of the sum is cheaper than one each.
+        ends &= jnp.abs(functools.reduce(jnp.add, variables(x))) < jnp.inf
+    running = lane.running & ~ends
     return Lane(x, memory, running, cost, lane.steps + live, lane.luck), u
 
 

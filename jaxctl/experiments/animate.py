@@ -12,6 +12,7 @@ from jaxctl.errors import InputError, require_count
 from jaxctl.experiments.config import option
 from jaxctl.experiments.controller import SavedRunConfig
 from jaxctl.results.gif import write_gif
+from jaxctl.results.result import ANIMATION
 from jaxctl.results.starts_file import load_starts
 
 _DEFAULT_STEPS, _MOST_STEPS, _DRAWN_STARTS = 500, 100_000, 16
@@ -31,7 +32,7 @@ def main(config: Config) -> None:
     horizon = min(horizon, _DEFAULT_STEPS) if config.horizon is None else config.horizon
     require_count("--horizon", horizon, _MOST_STEPS)
     require_count("--seed", config.seed, MAX_SEED, least=0)
-    out = config.out or config.folder / "policy.gif"
+    out = config.out or config.folder / ANIMATION
     if out.is_dir() or not out.parent.is_dir():
         raise InputError(f"cannot write {out}: --out must name a file in a folder that exists")
     if out.exists() and not config.overwrite:

@@ -46,7 +46,7 @@ def load_policy(
 
     def find_class(name: str) -> type:
         name = name.rpartition(":")[2]
-        for kind in classes:
+        for kind in (each if isinstance(each, type) else type(each) for each in classes):
             if kind.__name__ == name:
                 return kind
         raise InputError(

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxctl.engine import machines
 from jaxctl.engine.chunks import Checkpoints
-from jaxctl.engine.evaluate import as_starts
 from jaxctl.engine.randomness import MAX_SEED
 from jaxctl.errors import InputError
 from jaxctl.experiments import config as settings
@@ -20,11 +19,10 @@ from jaxctl.experiments.config import option
 from jaxctl.plants.base import Plant
 from jaxctl.results.result import Result
 from jaxctl.results.table import cell, interval, table
-from jaxctl.struct import with_settings
-from jaxctl.sweeps.description import build, describe
+from jaxctl.sweeps.description import describe
 from jaxctl.sweeps.run import SweepRun
 from jaxctl.sweeps.study import Axes, Study, as_axes
-from jaxctl.sweeps.sweep_file import read_sweep
+from jaxctl.sweeps.sweep_file import make_study, named_axes, read_sweep
 
 _MOST_RESTARTS = 10**7
 
@@ -69,21 +67,15 @@ def sweep(
 
     An axis is named by a dotted path, such as "plant.gravity" or "learner.gain". `learner` is a
     learner, or "qsgd", "tabular" or "elman". `study` takes `policy`, `horizon`, `iterations`,
-    `starts` (a count, or an array), `validation_starts`, `test_starts` and `metric`. With `out`,
-    the sweep is saved there, and the same call resumes it. This cannot be jitted.
+    `starts` (a count, an array or a file), `validation_starts`, `test_starts` and `metric`. With
+    `out`, the sweep is saved there, and the same call resumes it. This cannot be jitted.
     """
-    if np.ndim(study.get("starts", 0)):
-        study["fixed_starts"] = np.asarray(as_starts(plant, study.pop("starts")), np.float64)
-        if not np.isfinite(study["fixed_starts"]).all():
-            raise InputError("starts must be finite")
-    learner = build(learner, "learner") if isinstance(learner, str) else learner
+    made = make_study({"plant": plant, "learner": learner, **study})
     folder = None if out is None else Path(out)
     config = _Saved(
         restarts=restarts, seed=seed, dtype=dtype, out=folder, plots=plots, overwrite=overwrite
     )
-    return _sweep(
-        with_settings(Study(plant, learner), study), as_axes(axes or {}), config, out is not None
-    )
+    return _sweep(made, as_axes(named_axes(made, as_axes(axes or {}))), config, out is not None)
 
 
 def run(config: Config) -> Result:
@@ -160,6 +152,7 @@ def _sweep(study: Study, axes: Axes, config: _Saved, save: bool) -> Result:
 
 def report(result: Result) -> str:
     found, names = result.summary["findings"], list(result.summary["axes"])
+    other = "steps" if found["metric"] == "cost" else "cost"
     rows = [
         [
             *(
@@ -169,12 +162,22 @@ def report(result: Result) -> str:
             interval(setting["median"], ".4g"),
             interval(setting["interquartile_mean"], ".4g"),
             cell(setting["best_restart"], ".4g"),
+            cell(result.arrays[f"test_{other}"][at][result.arrays["best_restart"][at]], ".4g"),
             interval(setting["best_improves"], ".0%") if place else "",
             str(setting["diverged"]),
         ]
         for place, setting in enumerate(found["settings"])
+        for at in [tuple(np.argwhere(result.arrays["rank"] == place)[0])]
     ]
-    header = [*names, "median", "interquartile mean", "chosen", "first row wins", "NaN"]
+    header = [
+        *names,
+        "median",
+        "interquartile mean",
+        "chosen",
+        f"its {other}",
+        "first row wins",
+        "NaN",
+    ]
     count, restarts = result.arrays["rank"].size, result.summary["config"]["restarts"]
     shown = f"The best {len(rows)} of {count:,} settings" if count > len(rows) else "Settings"
     return (
@@ -182,4 +185,6 @@ def report(result: Result) -> str:
         f"{shown} are ranked, and each one's restart is chosen, on validation starts.\n"
         f"{table(header, rows, labels=len(names))}\n"
         f"Diverged in all: {found['diverged']:,} of {count * restarts:,} restarts"
+        + ". `jaxctl check` may find the cause."
+        * (found["diverged"] > 0)
     )

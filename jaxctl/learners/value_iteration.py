@@ -1,6 +1,7 @@
 """The optimal cost and policy of a low-dimensional plant, by value iteration on a mesh."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxctl.engine.rollout import any_nan
 from jaxctl.engine.tiling import in_groups
-from jaxctl.errors import InputError, require_count
+from jaxctl.errors import POSITIVE, SHARE, InputError, require_count, require_real
 from jaxctl.mesh import Mesh
 from jaxctl.plants.base import Plant, State
 from jaxctl.policies.base import Policy, greedy, pick
@@ -46,6 +47,9 @@ class ValuePolicy(Policy):
     def cost_to_go(self, x: State) -> Float[Array, ""]:
         return self.mesh.interpolate(jnp.asarray(self.theta), *self.mesh.stencil(x))
 
+    def observe(self, plant: Plant, x: State) -> State:
+        return x
+
     def act(self, observation: State) -> Array:
         outcomes = _outcomes(self.plant, self.mesh, self.discount, observation)
         costs = _action_costs(self.mesh, jnp.asarray(self.theta), outcomes)
@@ -66,12 +70,15 @@ def value_iteration(
     """
     if plant.noisy:
         raise InputError("value iteration needs a plant without noise")
-    counts = (points,) * plant.state_size if isinstance(points, int) else points
+    require_real("discount", discount, SHARE)
+    require_real("tolerance", tolerance, POSITIVE)
+    require_count("max_sweeps", max_sweeps, 2**30)
+    counts = tuple(points) if isinstance(points, Iterable) else (points,) * plant.state_size
     for count in counts:
         require_count("points", count, _MOST_POINTS, least=2)
     if len(counts) != plant.state_size or np.prod(counts, dtype=float) > _MOST_POINTS:
         raise InputError(f"points must give {plant.state_size} axes and at most 2^25 in all")
-    mesh = Mesh(*plant.bounds, tuple(count - 1 for count in counts))
+    mesh = Mesh(*plant.bounds, tuple(int(count) - 1 for count in counts))
     plant, mesh, rate = cast_reals((plant, mesh, discount), jax.dtypes.canonicalize_dtype(dtype))
     values, change = _solve(plant, mesh, rate, tolerance, max_sweeps)
     if not np.isfinite(change):

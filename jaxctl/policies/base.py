@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxctl.errors import InputError
-from jaxctl.plants.base import Plant
+from jaxctl.plants.base import Plant, State
 from jaxctl.struct import Real, Struct
 
 
@@ -22,6 +22,10 @@ class Policy(Struct):
     def for_plant(self, plant: Plant) -> "Policy":
         """The policy that drives `plant`. One that takes its ranges from the plant does so here."""
         return self
+
+    def observe(self, plant: Plant, x: State) -> Any:
+        """What the policy sees."""
+        return plant.observe(x)
 
     def act(self, observation: Any) -> Array:
         """The plant's input for one observation."""
@@ -38,9 +42,10 @@ class Policy(Struct):
 
 def require_length(policy: Policy, length: int) -> None:
     """JAX would clamp an index past the end in silence."""
-    if len(policy.theta) != length:
+    given = len(policy.theta) if getattr(policy.theta, "ndim", 1) else "a bare number"
+    if given != length:
         name = type(policy).__name__
-        raise InputError(f"this {name} needs a theta of length {length}, not {len(policy.theta)}")
+        raise InputError(f"this {name} needs a theta of length {length}, not {given}")
 
 
 def greedy(values: Sequence[Array]) -> Int[Array, ""]:

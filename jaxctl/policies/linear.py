@@ -32,7 +32,9 @@ class LinearPolicy(Policy):
         mesh = Mesh.over(box, self.cells)
         shape: tuple[int, ...] = (len(variables(plant.choices[0])) * (box.size + 1),)
         shape = shape if mesh.size == 1 else (mesh.size, *shape)
-        rule = _Rule(np.zeros(shape, np.float32) if self.theta is None else self.theta, box, plant)
+        rule = LinearRule(
+            np.zeros(shape, np.float32) if self.theta is None else self.theta, box, plant
+        )
         return (
             rule
             if mesh.size == 1
@@ -40,7 +42,9 @@ class LinearPolicy(Policy):
         )
 
 
-class _Rule(Policy):
+class LinearRule(Policy):
+    """A `LinearPolicy` of one cell, with its plant's ranges."""
+
     box: Box
     plant: Plant
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from jaxctl.errors import InputError
-from jaxctl.results.result import ARRAYS, SUMMARY, Result, read_summary, save
+from jaxctl.results.result import ANIMATION, ARRAYS, SUMMARY, Result, read_summary, save
 
 _UNFINISHED = ".unfinished-"
 _LOCK = ".lock"
@@ -63,7 +63,7 @@ def commit(result: Result, folder: Path) -> None:
     if replaced.get("identity") != result.summary["identity"]:
         for file in folder.iterdir():
             listed = file.name in (*replaced.get("figures", ()), *replaced.get("exports", ()))
-            if listed and file.suffix in (".png", ".npy", ".csv"):
+            if (listed and file.suffix in (".png", ".npy", ".csv")) or file.name == ANIMATION:
                 file.unlink()
     for checkpoints in folder.glob(f"{_UNFINISHED}*"):
         shutil.rmtree(checkpoints)

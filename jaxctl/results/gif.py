@@ -24,7 +24,10 @@ def _frame(plant: Plant, states: States) -> Image.Image:
         draw.line(places.ravel().tolist(), colour, round(2 * radius))
         for end in places[[0, -1]]:
             draw.ellipse([*end - radius, *end + radius], colour)
-    draw.text((24, 18), f"step {len(states) - 1:,}", "black", font_size=13 * _SMOOTHING)
+    values = zip(plant.variable_names[:2], states[-1], strict=False)
+    words = [f"step {len(states) - 1:,}", *(f"{name} {value:.3g}" for name, value in values)]
+    for place, text in enumerate(words):
+        draw.text((60 + 420 * place, 18), text, "black", font_size=13 * _SMOOTHING)
     return image.reduce(_SMOOTHING).quantize(32, Image.Quantize.FASTOCTREE)
 
 

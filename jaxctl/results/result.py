@@ -17,6 +17,7 @@ from jaxctl.results import labelled
 FORMAT_VERSION = 1
 SUMMARY = "summary.json"
 ARRAYS = "arrays.npz"
+ANIMATION = "policy.gif"
 
 
 class Result(NamedTuple):
@@ -53,6 +54,14 @@ def to_json(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
+def _to_disk(file: IO[bytes]) -> None:
+    """Flush and close a file, unless that has been done."""
+    if not file.closed:
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+
+
 @contextlib.contextmanager
 def write_whole(path: Path) -> Iterator[IO[bytes]]:
     """A file that appears under its name only once it is complete and on the disk."""
@@ -60,8 +69,7 @@ def write_whole(path: Path) -> Iterator[IO[bytes]]:
     try:
         with partial.open("wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            _to_disk(file)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -96,14 +104,13 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 def save(result: Result, folder: Path) -> None:
     """Write both files in full before either replaces an earlier one. The summary comes last."""
-    with write_whole(folder / SUMMARY) as summary:
+    with write_whole(folder / SUMMARY) as summary, write_whole(folder / ARRAYS) as arrays:
         summary.write(json.dumps(result.summary, indent=2, allow_nan=False).encode() + b"\n")
-        summary.flush()
-        with write_whole(folder / ARRAYS) as arrays:
-            write_arrays(arrays, result.arrays)
-            arrays.flush()
-            # A crash between the two renames must not pair new arrays with an old summary.
-            (folder / SUMMARY).unlink(missing_ok=True)
+        write_arrays(arrays, result.arrays)
+        _to_disk(summary)
+        _to_disk(arrays)
+        # A crash between the two renames must not pair new arrays with an old summary.
+        (folder / SUMMARY).unlink(missing_ok=True)
 
 
 def load(folder: str | Path) -> Result:

@@ -32,10 +32,14 @@ def _reach(angle: float, length: float) -> np.ndarray:
 
 @functools.singledispatch
 def scene(plant: Plant, states: States) -> list[Stroke]:
-    """The last of `states`. A plant with no picture of its own shows its first two variables."""
+    """The last of `states`.
+
+    A plant with no picture of its own shows its first two variables, or its only one against time.
+    """
     low, high = plant.bounds_rows
     shares = np.clip((states - low) / (high - low), -0.1, 1.1)[:, :2]
-    shares = np.pad(shares, ((0, 0), (0, 2 - shares.shape[1])), constant_values=0.5)
+    if shares.shape[1] == 1:
+        shares = np.stack([np.arange(len(shares)) / max(len(shares), 100), shares[:, 0]], 1)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]])
     frame, path = ((20, HEIGHT - 12) + p * (WIDTH - 40, 40 - HEIGHT) for p in (corners, shares))
     return [Stroke(frame, GREY, 1), Stroke(path, BLUE, 1.5), Stroke(path[-1:], ORANGE, 12)]

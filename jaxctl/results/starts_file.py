@@ -54,11 +54,12 @@ def read_starts(
 
 def _read_npy(path: Path, columns: Sequence[str]) -> np.ndarray:
     # Mapped, so that a header which promises more than the file holds allocates nothing.
-    rows = np.atleast_2d(np.lib.format.open_memmap(path, mode="r"))
+    saved = np.lib.format.open_memmap(path, mode="r")
+    rows = saved[:, None] if saved.ndim == len(columns) == 1 else np.atleast_2d(saved)
     if rows.dtype.kind not in "fiu" or rows.shape[1:] != (len(columns),):
         raise InputError(
             f"expected numbers of shape [starts, {len(columns)}] ({', '.join(columns)}), "
-            f"not {rows.dtype} {list(rows.shape)}"
+            f"not {rows.dtype} {list(saved.shape)}"
         )
     return np.array(rows, np.float64)
 
@@ -136,7 +137,7 @@ def _unnamed_places(
 ) -> list[int]:
     expected, names = ", ".join(columns), [name for name in heading if name]
     # Other names could stand in any order, so reading by position would be a guess.
-    if len(columns) <= len(names) <= len(filled):
+    if len(columns) <= len(names) <= len(filled) or len(names) == len(filled) < len(columns):
         raise InputError(f"the columns are named {', '.join(names)}, but must include {expected}")
     if len(filled) != len(columns):
         raise InputError(f"line {line} has {len(filled)} values and no header; expected {expected}")

@@ -14,9 +14,9 @@ from jaxctl.engine.arithmetic import equations
 from jaxctl.engine.randomness import restart_keys
 from jaxctl.errors import InputError, explain, user_place
 from jaxctl.plants.base import Plant
-from jaxctl.struct import cast_reals
+from jaxctl.struct import cast_reals, select
 
-_SAMPLES = 512
+_SAMPLES, _WANDER_STEPS = 512, 50
 _SLOW = {
     "sin": "uses jnp.sin; jaxctl.trig.sin is several times faster on a CPU",
     "cos": "uses jnp.cos; jaxctl.trig.cos is several times faster on a CPU",
@@ -31,7 +31,7 @@ _SLOW = {
 
 
 class Finding(NamedTuple):
-    kind: Literal["error", "speed"]
+    kind: Literal["error", "warning", "speed"]
     message: str
 
     def __str__(self) -> str:
@@ -85,6 +85,8 @@ def _findings(plant: Plant, dtype: np.dtype) -> Iterator[Finding]:
             )
         if any(np.isnan(leaf).any() for leaf in leaves):
             raise InputError(f"{field.name} is NaN")
+    for name in vars(plant).keys() - {field.name for field in dataclasses.fields(plant)}:
+        raise InputError(f"{name} is stored, but is no field; make it a property")
     plant = cast_reals(plant, dtype)
     _check_ranges(plant)
     _check_shapes(plant, dtype)
@@ -161,6 +163,11 @@ def _sample(plant: Plant, key: jax.Array) -> dict[str, Any]:
     start = plant.reset(start_key)
     u = choices[jnp.argmax(jax.random.uniform(choice_key, (len(choices),)))]
     after = plant.advance(x, u, lambda: noise_key)
+    start = cast_reals(start, plant.to_row(x).dtype)
+
+    def wander(x: Any, _: None) -> tuple[Any, None]:
+        return select(plant.done(x), x, plant.advance(x, u, lambda: noise_key)), None
+
     return {
         "start": plant.to_row(start),
         "start_done": plant.done(start),
@@ -168,6 +175,8 @@ def _sample(plant: Plant, key: jax.Array) -> dict[str, Any]:
         "observe": jnp.stack(variables(plant.observe(x))),
         "step": plant.to_row(after),
         "cost": jnp.reshape(plant.cost(x, u, after), 1),
+        "done": plant.done(after),
+        "wandered": plant.to_row(jax.lax.scan(wander, start, length=_WANDER_STEPS)[0]),
     }
 
 
@@ -202,5 +211,21 @@ def _value_findings(plant: Plant, dtype: np.dtype) -> Iterator[Finding]:
                 f"{n} = {value:g}" for n, value in zip(names, seen["x"][row], strict=True)
             )
             yield Finding("error", f"{name} gives NaN or infinity at {state}")
+    if np.isfinite(seen["step"]).all() and not np.isfinite(seen["wandered"]).all():
+        yield Finding(
+            "warning",
+            f"holding one input for {_WANDER_STEPS} steps gives NaN or infinity; "
+            "limit the state in step, or end the episode in done",
+        )
+    ending, going = seen["cost"][seen["done"]], seen["cost"][~seen["done"]]
+    if (
+        not plant.done_is_goal
+        and len(ending)
+        and len(going)
+        and 0 < going.mean() > ending.mean() / 10
+    ):
+        yield Finding(
+            "warning", "failing costs less than ten more steps do, so it pays; add a penalty"
+        )
     if len(_outside(np.nan_to_num(seen["observe"]), plant.observation_bounds)):
         yield Finding("error", "observations fall outside observation_bounds; write that property")

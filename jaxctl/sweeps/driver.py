@@ -181,12 +181,13 @@ class GroupRun:
     def _results(self, now: _Progress, reading: Any, tested: np.ndarray) -> Arrays:
         kept = ranking(self.study, *now.curves)[:, 0]
         # A restart that went wrong counts as such, even if it kept a sound policy before that.
-        diverged = reading.diverged | np.isnan(now.curves[0, :, -1]) | np.isnan(tested[0])
+        unsound = reading.diverged | np.isnan(now.curves[0, :, -1])
+        diverged = unsound | np.isnan(tested[0])
         validated = now.curves[:, np.arange(self._size), kept]
         arrays = {}
         for place, kind in enumerate(("cost", "steps")):
             arrays[f"test_{kind}"] = np.where(diverged, np.nan, tested[place])
-            arrays[f"validation_{kind}"] = np.where(diverged, np.nan, validated[place])
+            arrays[f"validation_{kind}"] = np.where(unsound, np.nan, validated[place])
             arrays[f"curve_{kind}"] = now.curves[place]
         arrays |= {
             "kept_iteration": self.study.marks[kept],

@@ -3,19 +3,22 @@
 import collections
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxctl.engine.chunks import Checkpoints, Stopwatch, progress_bar
+from jaxctl.box import host_row
+from jaxctl.engine.arithmetic import equations
+from jaxctl.engine.chunks import Checkpoints, Stopwatch, progress_bar, to_arrays
 from jaxctl.engine.machines import Arrays
 from jaxctl.engine.rollout import THETA, Loop
 from jaxctl.errors import InputError, explain, unknown
+from jaxctl.plants.base import Plant
 from jaxctl.results import statistics
 from jaxctl.results.result import Result
-from jaxctl.struct import Struct
+from jaxctl.struct import Struct, as_array
 from jaxctl.sweeps.checker import require_sound
 from jaxctl.sweeps.description import FindClass, build, describe, is_own
 from jaxctl.sweeps.driver import GroupRun, loss, ranking
@@ -50,8 +53,8 @@ class SweepRun:
                     f"the plant, policy and learner do not fit: {explain(error)}"
                 ) from error
             if is_own(describe(study.replace(fixed_starts=None))):
-                code = jax.jit(type(run.trainer).sample).lower(run.trainer)
-                digest.update(code.as_text().encode())
+                for part in _code(jax.jit(type(run.trainer).sample).trace(run.trainer)):
+                    digest.update(part)
         self.code_digest = digest.hexdigest()[:24]
         """Of the user's code as traced, wherever it was written: a notebook has no file to hash."""
 
@@ -106,6 +109,7 @@ class SweepRun:
             "paths": run.trainer.policy_settings({name: name for name in self._real}),
             "theta": names,
             "horizon": study.horizon,
+            "ranges": _ranges(study.plant),
         }
 
     def _findings(self, arrays: Arrays) -> dict[str, Any]:
@@ -115,9 +119,13 @@ class SweepRun:
             loss(study, arrays[f"{part}_cost"], arrays[f"{part}_steps"])
             for part in ("test", "validation")
         )
-        order = np.argsort(
-            statistics.interquartile_mean(validated)["value"], axis=None, stable=True
+        by_steps = loss(
+            study.replace(metric="steps"), arrays["validation_cost"], arrays["validation_steps"]
         )
+        keys = [
+            statistics.interquartile_mean(each)["value"].ravel() for each in (by_steps, validated)
+        ]
+        order = np.lexsort(keys)
         best = np.unravel_index(order[0], settings)
         higher = study.metric == "steps" and not study.plant.done_is_goal
         values = -tested if higher else tested
@@ -151,6 +159,23 @@ class SweepRun:
                 for at in listed
             ],
         }
+
+
+def _code(traced: Any) -> Iterator[bytes]:
+    """The program, and the arrays that it closes over: its text leaves large ones out."""
+    yield traced.lower().as_text().encode()
+    arrays = list(traced.jaxpr.consts)
+    for equation, _ in equations(traced.jaxpr.jaxpr):
+        arrays += [value.val for value in equation.invars if hasattr(value, "val")]
+        arrays += [
+            each for part in equation.params.values() for each in getattr(part, "consts", ())
+        ]
+    yield from (array.tobytes() for array in to_arrays(list(map(as_array, arrays))).values())
+
+
+def _ranges(plant: Plant) -> list[float]:
+    """What gives a generic policy's parameters their meaning."""
+    return host_row((plant.observation_bounds, plant.actions)).tolist()
 
 
 def _labels(name: str, values: list[Any]) -> list[Any]:
@@ -202,4 +227,10 @@ def saved_loop(result: Result, where: Mapping[str, Any], find_class: FindClass) 
     own = {path: values[name] for path, name in group["paths"].items()}
     own[THETA] = jax.tree.map(lambda name: arrays[name][row], group["theta"])
     loop = Loop(*(build(group[part], part, find_class) for part in Loop._fields))
+    saved, now = group["ranges"], _ranges(loop.plant)
+    if len(saved) != len(now) or not np.allclose(saved, now, rtol=1e-5):
+        raise InputError(
+            f"the bounds or actions of {type(loop.plant).__name__} have changed since the sweep, "
+            "and its policy depends on them"
+        )
     return loop.own(own), group["horizon"]

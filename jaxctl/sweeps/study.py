@@ -7,16 +7,17 @@ import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxctl.engine.online import OnlineLearner
 from jaxctl.engine.rollout import MAX_HORIZON, THETA
 from jaxctl.engine.search import MAX_ITERATIONS, SearchLearner
-from jaxctl.errors import InputError, require_count, require_real, unknown
+from jaxctl.errors import InputError, require_count, require_instance, require_real, unknown
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
 from jaxctl.policies.linear import LinearPolicy
-from jaxctl.struct import Struct, static, with_settings
+from jaxctl.struct import Struct, as_array, static, with_settings
 
 RECORDS = 11
 _MOST_AXES, _MOST_GROUPS, _MOST_SETTINGS = 8, 256, 10**6
@@ -55,9 +56,8 @@ class Study(Struct):
     def check(self) -> None:
         kinds = {"plant": Plant, "learner": (SearchLearner, OnlineLearner), "policy": Policy}
         for name, kind in kinds.items():
-            if not isinstance(part := getattr(self, name), kind):  # type: ignore[arg-type]
-                raise InputError(f"{name} must be an instance of a jaxctl {name}, not {part!r}")
-            _check_reals(name, part)
+            require_instance(name, getattr(self, name), kind)
+            _check_reals(name, getattr(self, name))
         require_count("horizon", self.horizon, MAX_HORIZON)
         if self.iterations is not None:
             require_count("iterations", self.iterations, MAX_ITERATIONS)
@@ -84,7 +84,7 @@ def is_number(value: Any) -> bool:
 def _check_value(name: str, owner: Struct, field: str, value: Any) -> None:
     # A limit that is infinite by default can be switched off.
     infinite = getattr(type(owner), field, None) == math.inf if is_number(value) else False
-    for number in [value] if is_number(value) else np.ravel(value).tolist():
+    for number in [value] if is_number(value) else as_array(value).ravel().tolist():
         require_real(name, number, {"infinite": infinite is True, **owner.limits.get(field, {})})
 
 
@@ -97,6 +97,12 @@ def _check_reals(name: str, part: Any) -> None:
             _check_reals(path, value)
         elif field.name in part.limits or is_number(field.default) or is_number(value):
             _check_value(path, part, field.name, value)
+        elif any(np.isnan(leaf).any() for leaf in _reals(value)):
+            raise InputError(f"{path} holds NaN")
+
+
+def _reals(value: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(value) if as_array(leaf).dtype.kind == "f"]
 
 
 def field_at(study: Study, path: str) -> tuple[Any, dataclasses.Field]:
@@ -110,12 +116,10 @@ def field_at(study: Study, path: str) -> tuple[Any, dataclasses.Field]:
             else {}
         )
         if name not in fields:
-            paths = (
-                field_paths(study)
-                if depth == 0
-                else field_paths(node, ".".join([*names[:depth], ""]))
-            )
-            raise unknown("axis", path, paths)
+            paths = list(field_paths(node, ".".join([*names[:depth], ""])))
+            if isinstance(node, Struct) and is_number(getattr(node, name, None)):
+                raise InputError(f"{path} is no field; to sweep it, annotate it as `{name}: float`")
+            raise unknown("axis" + f" of {type(node).__name__}" * (depth > 0), path, paths)
         owner, node = node, getattr(node, name)
     return owner, fields[name]
 
@@ -160,10 +164,20 @@ def groups(study: Study, axes: Axes) -> list[Group]:
                 _check_value(f"value {place} of {name}", owner, field.name, value)
         each = with_settings(each, {name: axes[name][0] for name in real})
         each.check()
-        if each.online and any(name.startswith("policy") or name == "starts" for name in axes):
-            raise InputError("a Q-learner has no policy or starts to sweep")
+        _require_effect(each, axes)
         found.append(Group(each, tuple(indices.get(name, slice(None)) for name in axes)))
+    if study.metric == "steps" and len({each.plant.done_is_goal for each, _ in found}) > 1:
+        raise InputError("steps cannot rank plants that seek `done` beside plants that avoid it")
     return found
+
+
+def _require_effect(study: Study, axes: Axes) -> None:
+    if study.online and any(name.startswith("policy") or name == "starts" for name in axes):
+        raise InputError("a Q-learner has no policy or starts to sweep")
+    if "starts" in axes and study.fixed_starts is not None:
+        raise InputError("the axis starts has no effect where the starts are given")
+    if "learner.cells" in axes and getattr(study.learner, "grid", None) is not None:
+        raise InputError("the axis learner.cells has no effect where the learner has a grid")
 
 
 def _combinations(study: Study, axes: Axes, chosen: set[str]) -> Iterator[tuple[Study, dict]]:

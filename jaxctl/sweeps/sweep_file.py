@@ -12,11 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxctl.errors import InputError, explain, require_count, require_real, unknown
+from jaxctl.engine.evaluate import as_starts
+from jaxctl.errors import (
+    InputError,
+    explain,
+    require_count,
+    require_instance,
+    require_real,
+    unknown,
+)
+from jaxctl.plants.base import Plant
 from jaxctl.results.starts_file import load_starts
-from jaxctl.struct import Struct, with_settings
+from jaxctl.struct import Struct, as_array, with_settings
 from jaxctl.sweeps.description import OWN, FindClass, build, field_value, keyed, nearest
-from jaxctl.sweeps.study import Axes, Study, field_at, field_paths
+from jaxctl.sweeps.study import Axes, Study, field_at, field_paths, is_number
 
 _MAX_BYTES = 2**24
 _RANGE = ("from", "to", "count", "log")
@@ -76,22 +85,45 @@ def _read(table: dict[str, Any], folder: Path) -> tuple[Study, Axes, dict[str, A
     find_class = functools.partial(import_class, folder=folder)
     if "plant" not in table:
         raise InputError('it names no plant; add plant = "pendulum" or "my_file.py:MyClass"')
-    starts = table.pop("starts") if isinstance(table.get("starts"), str) else None
-    learner = build(table.pop("learner", {}), "learner", find_class, build("qsgd", "learner"))
-    values = {
-        name: field_value(field, table.pop(name), name, find_class)
-        for name, field in _STUDY.items()
-        if name in table
-    }
-    study = Study(learner=learner, **values)
-    if starts is not None:
-        study.check()
-        study = study.replace(
-            fixed_starts=load_starts(folder / starts.replace("\\", "/"), study.plant)
-        )
+    given = {name: table.pop(name) for name in _STUDY if name in table}
+    study = make_study(given, folder)
     if not isinstance(listed := table.pop("axes", {}), Mapping):
         raise InputError("axes must be a table: put [axes] above them")
-    return study, _axes(study, list(_flat(listed)), find_class), table
+    axes = _axes(study, list(_flat(listed)), find_class)
+    for name in axes.keys() & given.keys():
+        if isinstance(given[name], Mapping) and type(getattr(study, name)) not in map(
+            type, axes[name]
+        ):
+            raise InputError(
+                f"the axis {name} would discard [{name}]; give each value its own table"
+            )
+    return study, axes, table
+
+
+def make_study(keys: dict[str, Any], folder: Path = Path()) -> Study:
+    """From a file's keys, or a call's. Names and tables stand for what they do in a file."""
+    find_class, keys = functools.partial(import_class, folder=folder), dict(keys)
+    starts = keys.pop("starts") if not is_number(keys.get("starts", 0)) else None
+    values = {"learner": build("qsgd", "learner")}
+    for name, data in keyed(keys, "key", _STUDY).items():
+        values[name] = field_value(_STUDY[name], data, name, find_class, values.get(name))
+    study = Study(**values)
+    require_instance("plant", study.plant, Plant)
+    if isinstance(starts, str | Path):
+        starts = load_starts(folder / str(starts).replace("\\", "/"), study.plant)
+    elif starts is not None:
+        if as_array(starts).dtype.kind not in "fiu" or not np.isfinite(starts).all():
+            raise InputError("starts must be a count, a file, or rows of finite numbers")
+        starts = np.reshape(starts, as_starts(study.plant, starts).shape).astype(np.float64)
+    return study.replace(fixed_starts=starts)
+
+
+def named_axes(study: Study, axes: Axes) -> Axes:
+    """A call's axes, with any names among their values looked up."""
+    named = {
+        name for name, values in axes.items() if any(isinstance(value, str) for value in values)
+    }
+    return axes | _axes(study, [(name, axes[name]) for name in axes if name in named], import_class)
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -107,13 +139,19 @@ def _axes(study: Study, listed: list[tuple[str, Any]], find_class: FindClass) ->
     axes = {}
     # Whole parts first, since they decide which fields there are.
     for key, data in sorted(listed, key=lambda axis: axis[0].count(".")):
-        name = nearest("axis", key, list(field_paths(study)))
+        try:
+            name = nearest("axis", key, list(field_paths(study)))
+        except InputError:
+            field_at(study, key)
+            raise
         data = _range(name, data) if isinstance(data, Mapping) else data
         if not isinstance(data, list) or not data:
             raise InputError(f"the axis {name} needs a list of values, or from, to and count")
-        field = field_at(study, name)[1]
+        owner, field = field_at(study, name)
         values = [
-            field_value(field, item, f"value {place} of {name}", find_class)
+            field_value(
+                field, item, f"value {place} of {name}", find_class, getattr(owner, field.name)
+            )
             for place, item in enumerate(data, 1)
         ]
         axes[key] = name, values

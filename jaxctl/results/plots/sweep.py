@@ -60,8 +60,11 @@ def _curves(result: Result) -> Figure:
         across = marks[at] if shared else np.linspace(0, 100, len(value))
         panel.plot(across, value, color=colour, label=label)
         panel.fill_between(across, low, high, color=colour, alpha=0.2, lw=0)
-    online = result.summary["groups"][0]["policy"]["name"] == "greedy"
-    unit = "learning steps" if online else "updates"
+    online = {group["policy"]["name"] == "greedy" for group in result.summary["groups"]}
+    unit = " or ".join("learning steps" if each else "updates" for each in sorted(online))
+    panel.locator_params(axis="x", nbins=5)
+    if 0 < 50 * panel.dataLim.y0 < panel.dataLim.y1:
+        panel.set_yscale("log")
     panel.set(
         xlabel=unit if shared else "training (% of each budget)",
         ylabel=_metric(result, "validation"),
