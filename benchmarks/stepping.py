@@ -70,7 +70,9 @@ def main():
             batches=(4096, LANES),
         )
         cells = [
-            f"{theirs[peer] / 1e6:.3g} ({speed / theirs[peer]:,.1f}x)" if peer in theirs else "-"
+            f"{theirs[peer] / 1e6:,.{0 if theirs[peer] > 1e7 else 2}f} ({speed / theirs[peer]:,.1f}x)"
+            if peer in theirs
+            else "-"
             for peer in PEERS
         ]
         rows.append([name, f"{speed / 1e6:,.0f}", *cells, f"{vector['steps_per_s'] / 1e6:.0f}"])

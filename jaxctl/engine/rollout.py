@@ -1,6 +1,5 @@
 """Closed-loop episodes: one step of one lane, and a tile of lanes run to the end."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -70,11 +69,13 @@ def step_lane(plant: Plant, policy: Policy, lane: Lane, in_time: Any = True) -> 
     x = plant.advance(lane.x, u, lambda: restart_keys(lane.luck, lane.steps))
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + plant.cost(lane.x, u, x), lane.cost)
-    ends = jnp.logical_and(plant.done(x), in_time)
+    judged = x
     if plant.done_is_goal:
-        # An overflow must not pass for an arrival. One test of the sum is cheaper than one each.
-        ends &= jnp.abs(functools.reduce(jnp.add, variables(x))) < jnp.inf
-    running = lane.running & ~ends
+        # An overflow must not pass for an arrival. Only what `done` reads is then tested.
+        judged = jax.tree.map(
+            lambda new, old: jnp.where(jnp.abs(new) < jnp.inf, new, old), x, lane.x
+        )
+    running = lane.running & ~jnp.logical_and(plant.done(judged), in_time)
     return Lane(x, memory, running, cost, lane.steps + live, lane.luck), u
 
 

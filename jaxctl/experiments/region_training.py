@@ -15,13 +15,12 @@ from jaxctl.engine.evaluate import as_starts
 from jaxctl.engine.objectives import StartSets, rollout_cost
 from jaxctl.engine.randomness import as_word
 from jaxctl.engine.search import MAX_ITERATIONS, MAX_RESTARTS, Rows, SearchLearner, search_rows
-from jaxctl.engine.tiling import CPU_WIDTH, round_up
 from jaxctl.errors import InputError, require_count
 from jaxctl.experiments.regions import QUADRANTS, REGIONS, require_every_region
 from jaxctl.grid import Grid
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.energy import EnergyPolicy
-from jaxctl.struct import cast_reals, on_cpu
+from jaxctl.struct import cast_reals
 
 _PAPER_CAR = MountainCar()
 _MOST_RECORDS = 1001
@@ -111,23 +110,20 @@ def _train(
     history: int,
 ) -> Histograms:
     objective = rollout_cost(plant, EnergyPolicy((0, 0)), _start_sets(starts, grid), horizon)
-    # On a CPU each set of starts gets whole tiles, since lanes that share a start finish together.
     policies = restarts // REGIONS
-    each = round_up(policies, CPU_WIDTH) if on_cpu() else policies
     numbers = jnp.concatenate(
-        [first_restart // REGIONS + np.arange(each, dtype=np.uint32)] * REGIONS
+        [first_restart // REGIONS + np.arange(policies, dtype=np.uint32)] * REGIONS
         + [first_restart + np.arange(restarts, dtype=np.uint32)]
     )
-    variants = np.repeat(np.arange(REGIONS + 1, dtype=np.int32), [each] * REGIONS + [restarts])
+    variants = np.repeat(np.arange(REGIONS + 1, dtype=np.int32), [policies] * REGIONS + [restarts])
     record = history_iterations(iterations).tolist()
     rows = search_rows(objective, learner, Rows(numbers, variants, {}), iterations, seed, record)
 
     def uniform(leaf: Any) -> Array:
-        return leaf[REGIONS * each :]
+        return leaf[restarts:]
 
     def partitioned(leaf: Any) -> Array:
-        by_region = leaf[: REGIONS * each].reshape(REGIONS, each, *leaf.shape[1:])
-        return jnp.moveaxis(by_region[:, :policies], 0, 1)
+        return jnp.moveaxis(leaf[:restarts].reshape(REGIONS, policies, *leaf.shape[1:]), 0, 1)
 
     def both(leaf: Any) -> Array:
         return jnp.concatenate([partitioned(leaf), uniform(leaf).reshape(-1, REGIONS)], 1)

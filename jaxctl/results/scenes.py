@@ -78,14 +78,14 @@ def _mountain_car(plant: MountainCar, states: States) -> list[Stroke]:
 def _pendulum(plant: Pendulum, states: States) -> list[Stroke]:
     pivot = np.array([WIDTH / 2, HEIGHT / 2])
     return [
-        Stroke([pivot, pivot + _reach(-states[-1, 0], 85)], ORANGE, 12),
+        Stroke([pivot, pivot + _reach(-states[-1, 0], 70)], ORANGE, 12),
         Stroke([pivot], BLACK, 6),
     ]
 
 
 @scene.register
 def _acrobot(plant: Acrobot, states: States) -> list[Stroke]:
-    pivot, link, (shoulder, elbow) = np.array([WIDTH / 2, HEIGHT / 2]), 45, states[-1, :2]
+    pivot, link, (shoulder, elbow) = np.array([WIDTH / 2, HEIGHT / 2]), 38, states[-1, :2]
     joint = pivot - _reach(-shoulder, link)
     return [
         Stroke([(across, HEIGHT / 2 - link) for across in (120, WIDTH - 120)], RED, 1.5),

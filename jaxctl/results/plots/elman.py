@@ -31,6 +31,9 @@ def _learning(result: Result) -> Figure:
         if f"{name}best_steps" in arrays:
             lasted = np.maximum(np.sort(arrays[f"{name}best_steps"]), 1)
             alive = 100 * (1 - np.arange(len(lasted)) / len(lasted))
+            # Those that balanced were stopped, and did not fall.
+            kept = np.searchsorted(lasted, config["success_steps"]) + 1
+            lasted, alive = lasted[:kept], alive[:kept]
             axes[2].step([1, *lasted], [100, *alive], where="pre", color=colour, label=label)
     axes[2].set(xlabel="time (steps)", ylabel="still balancing (%)", xscale="log", ylim=(-2, 102))
     axes[2].set_title("kept policies, from a fresh start")

@@ -84,9 +84,12 @@ def _closed_loops(
         steps = np.count_nonzero(inputs)
         style: dict[str, Any] = {"color": _COLOURS[name], "linestyle": _LINES[name]}
         top.plot(path[: steps + 1, 0], label=f"{name}: {steps} steps", **style)
-        bottom.stairs(inputs[:steps], baseline=None, linewidth=1.5, **style)
+        # A random policy may chatter, and must not hide the others.
+        weight: Any = {"linewidth": 0.5, "zorder": 0} if name == "random" else {"linewidth": 1.5}
+        bottom.stairs(inputs[:steps], baseline=None, **weight, **style)
     best = result.arrays["optimum_steps"][start]
     top.axvline(best, color=GREEN, linewidth=1, label=f"optimum: {best} steps")
+    top.set_xlim(0, 1.2 * max(np.count_nonzero(result.arrays["uniform_inputs"][start]), best, 1))
     top.set(xlabel="time (steps)", ylabel=POSITION, ylim=(-1.25, 1.3), yticks=[-1.2, -0.5, 0, 0.5])
     bottom.set(xlabel="time (steps)", ylabel="input u", yticks=[-1, 0, 1], xlim=top.get_xlim())
     top.legend(loc="upper left", ncols=2, frameon=True, edgecolor="none", framealpha=1)
