@@ -50,6 +50,10 @@ def ours(name):
     return steps.sum() / run_s, steps.mean() if name == "CartPole-v1" else -cost.mean()
 
 
+def beside(speed, theirs):
+    return f"{theirs / 1e6:,.{0 if theirs > 1e7 else 2}f} ({speed / theirs:,.1f}x)"
+
+
 def main():
     jaxctl.setup()
     rows = []
@@ -69,12 +73,7 @@ def main():
             **job,
             batches=(4096, LANES),
         )
-        cells = [
-            f"{theirs[peer] / 1e6:,.{0 if theirs[peer] > 1e7 else 2}f} ({speed / theirs[peer]:,.1f}x)"
-            if peer in theirs
-            else "-"
-            for peer in PEERS
-        ]
+        cells = [beside(speed, theirs[peer]) if peer in theirs else "-" for peer in PEERS]
         rows.append([name, f"{speed / 1e6:,.0f}", *cells, f"{vector['steps_per_s'] / 1e6:.0f}"])
     header = ["Task", "jaxctl", *PEERS.values(), "jaxctl's `VectorEnv`"]
     show("Million steps a second (and jaxctl's lead)", header, rows)

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import math
 import sys
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def main(config: Config) -> None:
             )
             # A diverged episode has no length: its count would read as a perfect balance.
             lengths = [
-                "nan" if np.isnan(total) else count
+                "nan" if math.isnan(total) else count
                 for total, count in zip(cost, steps, strict=True)
             ]
             table.writerows(
