@@ -14,7 +14,7 @@ def _page() -> None:
     ui.colors(primary=BLUE)
     with ui.tabs().props("no-caps") as tabs:
         panels = {ui.tab("Cart-pole"): PolePanel, ui.tab("Mountain Car"): CarPanel}
-    with ui.tab_panels(tabs, value=next(iter(panels)), animated=False).classes("w-full -mt-6"):
+    with ui.tab_panels(tabs, value=next(iter(panels)), animated=False).classes("w-full -mt-4"):
         for tab, panel in panels.items():
             with ui.tab_panel(tab):
                 panel()

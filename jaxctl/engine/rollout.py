@@ -69,14 +69,18 @@ def step_lane(plant: Plant, policy: Policy, lane: Lane, in_time: Any = True) -> 
     x = plant.advance(lane.x, u, lambda: restart_keys(lane.luck, lane.steps))
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + plant.cost(lane.x, u, x), lane.cost)
-    judged = x
-    if plant.done_is_goal:
-        # An overflow must not pass for an arrival. Only what `done` reads is then tested.
-        judged = jax.tree.map(
-            lambda new, old: jnp.where(jnp.abs(new) < jnp.inf, new, old), x, lane.x
-        )
-    running = lane.running & ~jnp.logical_and(plant.done(judged), in_time)
+    ends = _arrived(plant, x) if plant.done_is_goal else plant.done(x)
+    running = lane.running & ~jnp.logical_and(ends, in_time)
     return Lane(x, memory, running, cost, lane.steps + live, lane.luck), u
+
+
+def _arrived(plant: Plant, x: State) -> Bool[Array, ""]:
+    """`done`, unless an overflow made it so. Testing what it does not read would slow each step."""
+    traced = jax.make_jaxpr(plant.done)(x).jaxpr
+    used = {id(value) for equation in traced.eqns for value in equation.invars}
+    leaves = zip(jax.tree.leaves(x), traced.invars, strict=True)
+    first, *rest = variables([leaf for leaf, value in leaves if id(value) in used] or 0.0)
+    return jnp.logical_and(plant.done(x), jnp.abs(sum(rest, first)) < jnp.inf)
 
 
 def all_finite(tree: Any) -> Bool[Array, ""]:
