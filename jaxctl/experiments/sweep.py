@@ -20,7 +20,7 @@ from jaxctl.plants.base import Plant
 from jaxctl.results.result import Result
 from jaxctl.results.table import cell, interval, table
 from jaxctl.sweeps.description import describe
-from jaxctl.sweeps.run import SweepRun
+from jaxctl.sweeps.run import BYTES_PER_ROW, SweepRun
 from jaxctl.sweeps.study import Axes, Study, as_axes
 from jaxctl.sweeps.sweep_file import make_study, named_axes, read_sweep
 
@@ -110,7 +110,7 @@ def run(config: Config) -> Result:
 
 def _sweep(study: Study, axes: Axes, config: _Saved, save: bool) -> Result:
     rows = config.restarts * math.prod(map(len, axes.values()))
-    runner.require_memory(rows * 400, f"{rows:,} restarts")
+    runner.require_memory(rows * BYTES_PER_ROW, f"{rows:,} restarts")
     with jax.enable_x64(config.dtype == "float64"):
         work = SweepRun(study, axes, config.restarts, config.seed, config.dtype)
     runner.require_memory(work.result_bytes, f"{rows:,} restarts")

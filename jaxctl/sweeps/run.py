@@ -25,7 +25,7 @@ from jaxctl.sweeps.driver import GroupRun, loss, ranking
 from jaxctl.sweeps.study import RECORDS, Axes, Study, groups, is_number
 
 _LISTED_SETTINGS = 20
-_BYTES_PER_ROW = 400
+BYTES_PER_ROW = 400
 
 
 class SweepRun:
@@ -61,7 +61,7 @@ class SweepRun:
     @property
     def result_bytes(self) -> int:
         return sum(
-            run.rows * (_BYTES_PER_ROW + 24 * math.prod(leaf.shape[1:]))
+            run.rows * (BYTES_PER_ROW + 24 * math.prod(leaf.shape[1:]))
             for run in self._runs
             for leaf in jax.tree.leaves(run.theta_shapes)
         )
