@@ -7,7 +7,7 @@ import numpy as np
 import jaxctl
 from benchmarks import measure
 from benchmarks.measure import baseline, run_command, show, warm
-from jaxctl.experiments import elman, tabular
+from jaxctl.papers.cart_pole import elman, tabular
 
 ENDLESS = jaxctl.Trials(2**24, 10**6)
 
@@ -22,7 +22,7 @@ def rate(learner, agents, steps, tile=None):
 
 def main():
     jaxctl.setup()
-    plain, default = jaxctl.TabularQ(jaxctl.BOXES, 0.2, 0.85), tabular.Config().learner
+    plain, default = jaxctl.TabularQ.paper(jaxctl.BOXES), tabular.Config().learner
     network = elman.Config().learner
     page = {"module": "numba_tabular", "function": "tabular", "rate": 0.2, "discount": 0.85}
     traced = page | {

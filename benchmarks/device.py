@@ -19,7 +19,7 @@ def main():
     (cars,) = jaxctl.throughput(
         jaxctl.MountainCar(), jaxctl.EnergyPolicy((1, 0)), lanes=[2**24 if wide else 2**20]
     )
-    table = jaxctl.TabularQ(jaxctl.BOXES)
+    table = jaxctl.TabularQ.paper(jaxctl.BOXES)
     (agents,) = jaxctl.throughput(
         jaxctl.CartPole(), learner=table, lanes=[2**18 if wide else 4096], horizon=4096
     )

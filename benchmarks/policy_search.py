@@ -6,7 +6,7 @@ import numpy as np
 import jaxctl
 from benchmarks import measure
 from benchmarks.measure import baseline, show, warm
-from jaxctl.experiments.optimum import optimal_steps
+from jaxctl.papers.mountain_car.optimum import optimal_steps
 
 SEEDS = range(3)
 TARGETS = (0.01, 0.003)

@@ -7,7 +7,7 @@ import numpy as np
 
 import jaxctl
 from benchmarks.measure import show
-from jaxctl.experiments.regions import HELD_OUT, PRESETS, SIGN_V
+from jaxctl.papers.mountain_car.regions import HELD_OUT, PRESETS, SIGN_V
 
 SEEDS = range(20)
 

@@ -9,7 +9,7 @@ from benchmarks import measure
 from benchmarks.baselines.stepping import CORES, stepped
 from benchmarks.measure import baseline, show, warm
 from jaxctl.adapters.gymnasium import PlantVectorEnv
-from jaxctl.policies.base import sign
+from jaxctl.core.choosing import sign
 
 # The plant, the policy's weights on the observation, and the horizon.
 TASKS = {
@@ -43,8 +43,7 @@ def ours(name):
     """Live steps a second, and the mean return as Gymnasium counts it."""
     plant, weights, horizon = TASKS[name]
     policy = Push(weights, None if name == "Pendulum-v1" else plant.actions[-1])
-    drawn = plant.replace(start_spread=0.05) if name == "CartPole-v1" else plant
-    starts = np.asarray(jaxctl.draw_starts(drawn, LANES))
+    starts = np.asarray(jaxctl.draw_starts(plant, LANES))
     episodes, run_s = warm(lambda: jaxctl.evaluate(plant, policy, starts, horizon), 10)
     steps, cost = np.asarray(episodes.steps, float), np.asarray(episodes.cost, float)
     return steps.sum() / run_s, steps.mean() if name == "CartPole-v1" else -cost.mean()

@@ -8,8 +8,8 @@ import numpy as np
 import jaxctl
 from benchmarks import measure
 from benchmarks.measure import run_command, seconds, show, warm
+from jaxctl.core.user_code import import_class
 from jaxctl.plants import mountain_car
-from jaxctl.sweeps.sweep_file import import_class
 
 RESTARTS, ITERATIONS = 16, 200
 STARTS, ENERGY = jaxctl.region_starts().astype(np.float32), jaxctl.EnergyPolicy((0, 0))

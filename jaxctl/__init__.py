@@ -1,26 +1,36 @@
 """Thousands of small control experiments at once, in JAX."""
 
-from jaxctl import trig
-from jaxctl.box import Box
+import sys
+
+from jaxctl.core import trig
+from jaxctl.core.box import Box
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import setting, static
+from jaxctl.core.grid import Grid
+from jaxctl.core.mesh import Mesh
+from jaxctl.core.runtime import setup
+from jaxctl.engine.agents import Trials
+from jaxctl.engine.checker import check
+from jaxctl.engine.driver import Driver
 from jaxctl.engine.evaluate import draw_starts, evaluate, trajectories
-from jaxctl.engine.objectives import function_cost, rollout_cost, score
-from jaxctl.engine.online import OnlineLearner, Trials, learn, new_agents
+from jaxctl.engine.objectives import function_cost, rollout_cost
+from jaxctl.engine.online import learn, new_agents
 from jaxctl.engine.profiling import throughput
-from jaxctl.engine.search import SearchLearner, search
+from jaxctl.engine.scoring import score
+from jaxctl.engine.search import SearchTrainer, search
+from jaxctl.engine.trainer import Reading, Rows, Trainer
 from jaxctl.engine.training import Plan, train
-from jaxctl.errors import InputError
-from jaxctl.experiments.controller import load_policy
-from jaxctl.experiments.joint import affine_policy, joint_qsgd
-from jaxctl.experiments.region_training import train_histograms
-from jaxctl.experiments.regions import energy_qsgd, region_starts
-from jaxctl.experiments.sweep import sweep
-from jaxctl.grid import Grid
-from jaxctl.learners.elman_q import ElmanQ
-from jaxctl.learners.probes import Frequencies, PaperProbes, RandomProbes, Sinusoids
-from jaxctl.learners.qsgd import QSGD
-from jaxctl.learners.tabular_q import TabularQ
-from jaxctl.learners.value_iteration import value_iteration
-from jaxctl.mesh import Mesh
+from jaxctl.learners.online.base import OnlineLearner
+from jaxctl.learners.online.elman_q import ElmanQ
+from jaxctl.learners.online.tabular_q import TabularQ
+from jaxctl.learners.search.base import SearchLearner
+from jaxctl.learners.search.probes import Frequencies, PaperProbes, RandomProbes, Sinusoids
+from jaxctl.learners.search.qsgd import QSGD
+from jaxctl.papers.mountain_car.joint import affine_policy, joint_qsgd
+from jaxctl.papers.mountain_car.policies import EnergyPolicy, ThresholdPolicy
+from jaxctl.papers.mountain_car.regions import energy_qsgd, region_starts
+from jaxctl.papers.mountain_car.training import train_histograms
+from jaxctl.planning.value_iteration import value_iteration
 from jaxctl.plants.acrobot import Acrobot
 from jaxctl.plants.base import Plant
 from jaxctl.plants.cart_pole import BOXES, CartPole
@@ -28,24 +38,25 @@ from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.plants.pendulum import Pendulum
 from jaxctl.policies.base import Policy
 from jaxctl.policies.elman import Elman
-from jaxctl.policies.energy import EnergyPolicy
 from jaxctl.policies.linear import LinearPolicy
 from jaxctl.policies.partitioned import PartitionedPolicy
-from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy, ThresholdPolicy
+from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy
 from jaxctl.results import statistics
+from jaxctl.results.loading import load_policy
 from jaxctl.results.result import load
-from jaxctl.runtime import setup
-from jaxctl.struct import static
-from jaxctl.sweeps.checker import check
+from jaxctl.sweeps.run import sweep
 from jaxctl.version import __version__
 
+# So that `from jaxctl.trig import sin` works too.
+sys.modules["jaxctl.trig"] = trig
+
 __all__ = [
-    "BOXES",
-    "QSGD",
     "Acrobot",
     "AffinePolicy",
+    "BOXES",
     "Box",
     "CartPole",
+    "Driver",
     "Elman",
     "ElmanQ",
     "EnergyPolicy",
@@ -63,11 +74,16 @@ __all__ = [
     "Plant",
     "Policy",
     "PolynomialPolicy",
+    "QSGD",
     "RandomProbes",
+    "Reading",
+    "Rows",
     "SearchLearner",
+    "SearchTrainer",
     "Sinusoids",
     "TabularQ",
     "ThresholdPolicy",
+    "Trainer",
     "Trials",
     "__version__",
     "affine_policy",
@@ -85,6 +101,7 @@ __all__ = [
     "rollout_cost",
     "score",
     "search",
+    "setting",
     "setup",
     "static",
     "statistics",

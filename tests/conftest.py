@@ -1,6 +1,8 @@
+import itertools
 import os
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import hypothesis
@@ -9,6 +11,7 @@ import pytest
 
 import jaxctl
 from jaxctl import cli
+from jaxctl.engine import checkpoints, tiling, workers
 
 ROOT = Path(__file__).parents[1]
 
@@ -80,3 +83,39 @@ def python(tmp_path):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(params=["cpu", "accelerator"])
+def tile_shape(request, monkeypatch):
+    """Runs a test with each back end's tiles."""
+    if request.param == "accelerator":
+        monkeypatch.setattr(tiling, "backend", types.SimpleNamespace(on_cpu=lambda: False))
+        monkeypatch.setattr(tiling, "ACCELERATOR_WIDTH", 256)
+        monkeypatch.setattr(tiling, "_ACCELERATOR_BYTES", 2**20)
+    jax.clear_caches()
+    yield request.param
+    jax.clear_caches()
+
+
+@pytest.fixture
+def saving_always(monkeypatch):
+    """A checkpoint is written after every slice of work."""
+    monkeypatch.setattr(checkpoints, "_LEAST_SECONDS", -1)
+    monkeypatch.setattr(checkpoints, "_MOST_SECONDS", -1)
+
+
+@pytest.fixture
+def interrupt(monkeypatch, saving_always):
+    """`interrupt(n)` has Ctrl-C arrive once, at the nth slice of work from now."""
+
+    def after(slices):
+        advance, calls = workers.Worker.advance, itertools.count(1)
+
+        def advance_or_stop(*arguments):
+            if next(calls) == slices:
+                raise KeyboardInterrupt
+            return advance(*arguments)
+
+        monkeypatch.setattr(workers.Worker, "advance", advance_or_stop)
+
+    return after

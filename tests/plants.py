@@ -24,3 +24,8 @@ class Walk(jaxctl.Plant):
 
     def cost(self, x, u, x_next):
         return jnp.sum(x_next**2)
+
+
+def with_nan(plant, field):
+    """As a traced value can be, where no constructor sees it."""
+    return jax.tree.map_with_path(lambda path, v: np.nan if path[0].name == field else v, plant)

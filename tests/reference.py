@@ -105,3 +105,25 @@ def elman_q(weights, starts, updates, rate, discount, decay, window):
             trial += 1
             state, context = starts[trial], np.zeros(14)
     return w, trial
+
+
+def episode(step, cost, done, done_is_goal, actions, control, start, horizon):
+    """One episode's cost, steps and done. `actions` is a list of inputs, or a (low, high) tuple."""
+    x, total = np.float64(start), 0.0
+    if done(x):
+        return 0.0, 0, True
+    for steps in range(1, horizon + 1):
+        wanted = control(x)
+        if isinstance(actions, tuple):
+            u = min(max(wanted, actions[0]), actions[1])
+        else:
+            u = min(sorted(actions, reverse=True), key=lambda option: abs(option - wanted))
+        with np.errstate(all="ignore"):
+            after = step(x, u)
+            if not np.isfinite(after).all() and (done_is_goal or not done(after)):
+                return np.nan, steps, False
+            total += cost(x, u, after)
+        if done(after):
+            return total, steps, True
+        x = after
+    return total, horizon, False

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxctl
-from jaxctl import trig
-from jaxctl.engine.counter import Counter
-from jaxctl.engine.randomness import restart_keys
+from jaxctl.core import trig
+from jaxctl.core.randomness import restart_keys
+from jaxctl.core.totals import Counter
 
 
 @pytest.mark.parametrize("reach", [1e-3, 1, 7, 1e3])

@@ -1,12 +1,10 @@
 import io
-import itertools
 
 import numpy as np
 import pytest
 import reference
 
 import jaxctl
-from jaxctl.engine import chunks, training
 
 QUICK = ("--success-steps", 5000, "--out", "run")
 
@@ -66,18 +64,10 @@ def test_a_lone_agent_is_the_first_of_many(command, preset):
         np.testing.assert_array_equal(runs[0][name][0], runs[1][name][0])
 
 
-def test_interrupted_training_resumes_to_the_same_arrays(command, monkeypatch):
+def test_interrupted_training_resumes_to_the_same_arrays(command, interrupt):
     arguments = ("tabular", "--restarts", 8, "--map-restarts", 0, "--no-plots", *QUICK)
     command(*arguments[:-1], "whole")
-    advance, calls = training._Run.advance, itertools.count()
-
-    def interrupt_once(run):
-        if next(calls) == 5:
-            raise KeyboardInterrupt
-        advance(run)
-
-    monkeypatch.setattr(chunks, "_SAVE_SECONDS", 0)
-    monkeypatch.setattr(training._Run, "advance", interrupt_once)
+    interrupt(6)
     assert (command(*arguments)[0], command(*arguments)[0]) == (130, 0)
     assert jaxctl.load("run").summary["resumed_restarts"] == 8
     np.testing.assert_equal(jaxctl.load("run").arrays, jaxctl.load("whole").arrays)
@@ -124,7 +114,7 @@ def test_a_network_that_diverges_is_reported(command):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("tabular --learning-rate 0", "--learning-rate must be above 0"),
+        ("tabular --learning-rate -1", "--learning-rate must be at least 0"),
         ("tabular --discount 1.5", "--discount must be at most 1"),
         ("tabular --restarts 10000000", "memory"),
         ("elman --success-steps 100000000", "--success-steps"),

@@ -22,8 +22,8 @@ def test_the_pace_changes_nothing_and_the_library_agrees():
     fast.advance(300)
     np.testing.assert_array_equal(slow.trail, fast.trail)
     assert len(slow.trail) == 301 and slow.position == fast.position and slow.position[0] > 2
-    born = jaxctl.new_agents(*slow.setup, 32, 0, slow.trials)
-    learned = jaxctl.learn(*slow.setup, born, 1000, slow.trials)
+    born = jaxctl.new_agents(slow.learning.plant, slow.learning.learner, 32, 0, slow.trials)
+    learned = jaxctl.learn(slow.learning.plant, slow.learning.learner, born, 1000, slow.trials)
     finished = slow.position[0] - 1
     np.testing.assert_array_equal(slow.curves[0, :finished], learned.curve[0, :finished])
 
@@ -70,7 +70,8 @@ def test_a_saved_network_plays_back_as_it_evaluates(tmp_path):
     "plant", [jaxctl.MountainCar(), jaxctl.CartPole(), jaxctl.Pendulum(), jaxctl.Acrobot(), Walk()]
 )
 def test_every_plant_moves_in_its_gif(plant, tmp_path):
-    write_gif(tmp_path / "a.gif", plant, np.linspace(*plant.bounds_rows, 9) * 0.7)
+    with (tmp_path / "a.gif").open("wb") as file:
+        write_gif(file, plant, np.linspace(*plant.bounds_rows, 9) * 0.7)
     with Image.open(tmp_path / "a.gif") as gif:
         first = np.array(gif.convert("L"), int)
         gif.seek(gif.n_frames - 1)

@@ -7,10 +7,10 @@ import pytest
 import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plants import with_nan
 
 import jaxctl
-from jaxctl.engine import tiling
-from jaxctl.engine.arithmetic import equations
+from jaxctl.core.jaxprs import equations
 from jaxctl.engine.objectives import StartSets
 
 CAR, SIGN_V = jaxctl.MountainCar(), jaxctl.EnergyPolicy((1, 0))
@@ -38,16 +38,6 @@ class Walk(jaxctl.Plant):
 class Stride(jaxctl.Policy):
     def act(self, observation):
         return self.theta[0]
-
-
-@pytest.fixture(params=["cpu", "accelerator"])
-def tile_shape(request, monkeypatch):
-    """Runs a test with each back end's tiles."""
-    monkeypatch.setattr(tiling, "on_cpu", lambda: request.param == "cpu")
-    monkeypatch.setattr(tiling, "_ACCELERATOR_WIDTH", 256)
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
 
 
 @settings(max_examples=8)
@@ -100,8 +90,8 @@ def test_trajectories_agree_with_evaluate_and_rest_at_the_end():
         (CAR, (np.inf, 0), (0.4, 0.07)),
         (CAR, (1, 0), (0.4, np.nan)),
         (CAR, (1, 0), (np.inf, 0.07)),
-        (CAR.replace(gravity=np.nan), (1, 0), (0.49, 0.07)),
-        (CAR.replace(max_speed=np.nan), (1, 0), (0.4, 0.07)),
+        (with_nan(CAR, "gravity"), (1, 0), (0.49, 0.07)),
+        (with_nan(CAR, "max_speed"), (1, 0), (0.4, 0.07)),
     ],
 )
 def test_nan_is_never_a_success(car, theta, start):

@@ -133,3 +133,47 @@ def test_reset_takes_a_state_and_refuses_other_options():
     assert env.reset(options={"state": 2})[0] == 2 and env.step(1)[2]
     with pytest.raises(jaxctl.InputError, match="did you mean state"):
         env.reset(options={"start": 2})
+
+
+def test_a_registered_plant_keeps_gymnasiums_limits_and_arguments():
+    entry_points = {"entry_point": PlantEnv, "vector_entry_point": PlantVectorEnv}
+    gymnasium.register(
+        "Rod-v0", **entry_points, max_episode_steps=600, kwargs={"plant": "pendulum"}
+    )
+    one, many = gymnasium.make("Rod-v0", render_mode=None), gymnasium.make_vec("Rod-v0", 2)
+    for env in (one, many):
+        env.reset(seed=0)
+        ends = [np.all(env.step(env.action_space.sample())[3]) for _ in range(600)]
+        assert np.flatnonzero(ends).tolist() == [599]
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_observations_lie_in_a_finite_space_that_wrappers_can_use(name):
+    env = gymnasium.wrappers.RescaleObservation(
+        PlantEnv(TWINS[name]), np.float32(-1), np.float32(1)
+    )
+    assert gymnasium.wrappers.DiscretizeObservation(PlantEnv(TWINS[name]), 3).reset(seed=0)[0] >= 0
+    env.action_space.seed(0)
+    seen, over = [env.reset(seed=0)[0]], False
+    while not over:
+        observation, _, *ends, _ = env.step(env.action_space.sample())
+        seen, over = [*seen, observation], any(ends)
+    assert np.abs(seen).max() <= 1 + 1e-6
+
+
+def test_the_gymnasium_cart_pole_starts_as_widely_as_gymnasiums():
+    assert np.abs(jaxctl.draw_starts(TWINS["CartPole-v1"], 999)).max() == pytest.approx(
+        0.05, rel=0.01
+    )
+
+
+def test_environments_can_be_forked(python):
+    program = """if True:
+        import gymnasium, numpy
+        from jaxctl.adapters.gymnasium import PlantEnv
+        env = gymnasium.vector.AsyncVectorEnv([lambda: PlantEnv("pendulum")] * 2, context="fork")
+        env.reset(seed=0)
+        print(env.step(numpy.zeros((2, 1)))[1].max() < 0)
+        env.close()
+    """
+    assert python("-c", program) == "True\n"

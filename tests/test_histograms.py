@@ -7,7 +7,7 @@ import reference
 from conftest import ROOT
 
 import jaxctl
-from jaxctl.experiments import histograms, regions
+from jaxctl.papers.mountain_car import histograms
 
 SMALL = ("histograms", "--restarts", 8, "--no-plots")
 
@@ -113,23 +113,14 @@ def test_a_restart_is_the_same_at_any_size_and_device_count(
         np.testing.assert_array_equal(arrays[name][:shared], expected[:shared], name)
 
 
-def test_an_interrupted_run_resumes_to_the_same_arrays(command, refused, default_run, monkeypatch):
-    monkeypatch.setattr(regions, "_CHUNK_STEPS", 1)
-    scores, calls = histograms._scores, []
-
-    def interrupt_the_third(*arguments):
-        calls.append(1)
-        if len(calls) == 3:
-            raise KeyboardInterrupt
-        return scores(*arguments)
-
-    monkeypatch.setattr(histograms, "_scores", interrupt_the_third)
+def test_an_interrupted_run_resumes_to_the_same_arrays(command, refused, default_run, interrupt):
+    interrupt(3)
     arguments = ("histograms", "--no-plots", "--out", "run")
     assert command(*arguments)[0] == 130
     assert "different, unfinished run" in refused(*arguments, "--seed", 1)
     assert command(*arguments)[0] == 0
     (summary, arrays), whole = jaxctl.load("run"), jaxctl.load(default_run)
-    assert (summary["resumed_restarts"], summary["steps"]) == (512, whole.summary["steps"])
+    assert (summary["resumed_restarts"], summary["steps"]) == (800, whole.summary["steps"])
     np.testing.assert_equal(arrays, whole.arrays)
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import optax
 import pytest
 import reference
+from plants import with_nan
 
 import jaxctl
 from jaxctl import BOXES, CartPole, Elman, ElmanQ, Grid, Plan, TabularQ, Trials
-from jaxctl.engine import online, tiling
+from jaxctl.engine.agents import STARTS, stream
 
 POLE = CartPole()
-TRACED = TabularQ(BOXES, 0.14, 0.95, 0.82, foresight=0.2, symmetric=True)
+TRACED = TabularQ(BOXES, 0.14, 0.95, 0.82, None, foresight=0.2, symmetric=True)
 SHORT = Plan(
     Trials(3000, 300),
     check_every=2048,
@@ -30,7 +31,7 @@ def first(tree):
 
 def starts_of(agents, count=400):
     def start(trial):
-        return POLE.to_row(POLE.reset(online.stream(agents.key[0], online._STARTS, trial)))
+        return POLE.to_row(POLE.reset(stream(agents.key[0], STARTS, trial)))
 
     return np.asarray(jax.vmap(start)(np.arange(count)))
 
@@ -73,9 +74,9 @@ def test_the_declared_symmetry_is_real():
 @pytest.mark.parametrize(
     ("learner", "settings"),
     [
-        (TabularQ(BOXES, 0.5, 0.85), (0.5, 0.85)),
+        (TabularQ.paper(BOXES, learning_rate=0.5), (0.5, 0.85)),
         (TRACED, (0.14, 0.95, 0.82, 0.2, True)),
-        (TabularQ(BOXES, 0.2, 0.9, 0.1), (0.2, 0.9, 0.1)),
+        (TabularQ(BOXES, 0.2, 0.9, 0.1, None), (0.2, 0.9, 0.1)),
     ],
     ids=["paper", "default", "short traces"],
 )
@@ -200,7 +201,7 @@ def test_a_table_learns_mountain_car():
         jaxctl.MountainCar(),
         Grid([np.linspace(-1.2, 0.5, 10)[1:-1], np.linspace(-0.07, 0.07, 11)[1:-1]]),
     )
-    learner = TabularQ(grid, 0.1, 0.99, 0.9)
+    learner = TabularQ(grid, 0.1, 0.99, 0.9, None)
     plan = Plan(
         Trials(500, 2000),
         check_every=8192,
@@ -225,17 +226,15 @@ def test_an_agent_is_the_same_in_any_company(learner):
         np.testing.assert_array_equal(ours[[36, 5]], theirs)
 
 
-def test_the_accelerators_tiles_learn_too(monkeypatch):
-    monkeypatch.setattr(tiling, "on_cpu", lambda: False)
-    monkeypatch.setattr(tiling, "_ACCELERATOR_AGENTS", (128, 256))
+def test_both_back_ends_tiles_learn(tile_shape):
     assert np.mean(jaxctl.train(POLE, TRACED, 20, plan=SHORT).test_steps == 3000) > 0.6
 
 
-@pytest.mark.parametrize(
-    "broken", [{"gravity": np.nan}, {"angle_limit": np.nan}, {"half_length": 0.0}]
-)
+@pytest.mark.parametrize("broken", ["gravity", "angle_limit", "half_length"])
 def test_a_broken_plant_is_not_a_perfect_balance(broken):
-    trained = jaxctl.train(CartPole(**broken), TRACED, 2, plan=SHORT.replace(until_success=True))
+    trained = jaxctl.train(
+        with_nan(POLE, broken), TRACED, 2, plan=SHORT.replace(until_success=True)
+    )
     assert np.all(trained.trials_to_success == -1) and np.all(trained.test_steps < 3000)
 
 

@@ -7,10 +7,12 @@ import pytest
 import reference
 from hypothesis import given
 from hypothesis import strategies as st
+from plants import with_nan
 from test_online import Chain
 
 import jaxctl
-from jaxctl.experiments import generalization, optimum, regions
+from jaxctl.engine import driver
+from jaxctl.papers.mountain_car import generalization, optimum
 
 CAR = jaxctl.MountainCar()
 AT_REST = np.stack([np.linspace(-0.6, -0.4, 2000), np.zeros(2000)], 1)
@@ -35,7 +37,7 @@ def test_value_iteration_on_a_chain_is_exact_and_says_when_it_cannot_converge():
     with pytest.raises(jaxctl.InputError, match="discount below 1"):
         jaxctl.value_iteration(Chain(goal=9), 4, max_sweeps=50)
     with pytest.raises(jaxctl.InputError, match="NaN"):
-        jaxctl.value_iteration(CAR.replace(gravity=np.nan), 16)
+        jaxctl.value_iteration(with_nan(CAR, "gravity"), 16)
 
 
 @given(st.tuples(*[st.floats(0, 1, width=32)] * 3))
@@ -84,7 +86,7 @@ def test_the_polynomial_policy_is_the_sign_of_a_chebyshev_series(float64):
 
 def test_fresh_starts_differ_by_iteration_and_restart_but_not_by_company():
     objective = jaxctl.rollout_cost(CAR, jaxctl.affine_policy(CAR, 1), 5, 200)
-    still = jaxctl.QSGD(gain=0, spread=0, variant=3, probes_per_update=4)
+    still = jaxctl.QSGD.paper(gain=0, spread=0, variant=3, probes_per_update=4)
     costs = np.array([jaxctl.search(objective, still, 20, count).cost for count in (1, 2)])
     assert len(np.unique(costs)) > 25 and 40 < costs.mean() < 60
     np.testing.assert_array_equal(
@@ -157,6 +159,6 @@ def test_generalization_is_the_same_in_chunks(command, monkeypatch):
     flags = ["generalization", "--restarts", 260, "--iterations", 3, "--no-plots", "--out"]
     monkeypatch.setattr(generalization, "_AFFINE_ITERATIONS", 1)
     assert command(*flags, "whole")[0] == 0
-    monkeypatch.setattr(regions, "_CHUNK_STEPS", 1)
+    monkeypatch.setattr(driver, "_CHUNK_BYTES", 2**14)
     assert command(*flags, "chunks")[0] == 0
     np.testing.assert_equal(jaxctl.load("chunks").arrays, jaxctl.load("whole").arrays)

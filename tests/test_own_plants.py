@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from plants import Walk
+from plants import Walk, with_nan
 
 import jaxctl
 
@@ -108,11 +108,19 @@ def test_sound_plants_pass_the_checker(plant):
         ({"done": lambda self, x: x.place}, "error: done must give one bool"),
         ({"done": lambda self, x: x.place < 5}, "error: every start"),
         ({"reset": lambda self, key: Point(0.0, 2.0)}, "error: .*outside the bounds: speed = 2"),
-        ({"bounds": (Point(-1, 1), Point(1, 1))}, "error: bounds must be finite"),
+        (
+            {"bounds": (Point(-1, 1), Point(1, 1))},
+            "error: bounds of speed are 1 to 1, but must be finite",
+        ),
         (
             {"observe": lambda self, x: x.place**3 - x.place / 2 + 3 * (1 - x.speed**2)},
-            "error: observations fall",
+            "error: the observation x reaches .*write that property",
         ),
+        (
+            {"observation_bounds": (Point(-1, -0.5), Point(1, 0.5))},
+            "error: .*speed reaches .*-0.5 to 0.5; widen",
+        ),
+        ({"bounds": (Point(-1, -3.4e38), Point(1, 3.4e38))}, "error: bounds of speed are -3.4e"),
         ({"cost": lambda self, x, u, y: jnp.sin(u)}, "speed: .*jaxctl.trig.sin"),
     ],
 )
@@ -122,7 +130,7 @@ def test_the_checker_names_each_mistake(changes, words):
 
 
 def test_the_checker_sees_a_nan_constant_and_a_slow_state():
-    assert jaxctl.check(Good(math.nan)) == [("error", "push is NaN")]
+    assert jaxctl.check(with_nan(Good(), "push")) == [("error", "push is NaN")]
     assert [finding.kind for finding in jaxctl.check(Walk(), np.float64)] == ["speed"]
 
 

@@ -5,7 +5,7 @@ import pytest
 import reference
 
 import jaxctl
-from jaxctl.engine.randomness import restart_keys
+from jaxctl.core.randomness import restart_keys
 
 
 @pytest.mark.parametrize("probes", ["sinusoids", "paper-separate", "paper-summed"])
@@ -78,14 +78,16 @@ def bowl(theta):
     ],
 )
 def test_every_variant_finds_the_bottom_of_a_bowl(changes):
-    learner = jaxctl.QSGD(gain=0.1, gain_decay=0.6, probe_size=0.5, radius=3).replace(**changes)
+    learner = jaxctl.QSGD.paper(gain=0.1, gain_decay=0.6, probe_size=0.5, radius=3).replace(
+        **changes
+    )
     found = jaxctl.search(jaxctl.function_cost(bowl, np.zeros(3)), learner, 8, 20_000)
     np.testing.assert_allclose(found.theta, np.tile(TARGET, (8, 1)), atol=0.04)
 
 
 def test_the_gain_matrix_the_ball_and_the_average_do_what_they_say():
     def history(**changes):
-        learner = jaxctl.QSGD(gain=0.1, spread=0, variant=3).replace(**changes)
+        learner = jaxctl.QSGD.paper(gain=0.1, spread=0, variant=3).replace(**changes)
         objective = jaxctl.function_cost(bowl, np.zeros(3))
         return np.array(jaxctl.search(objective, learner, 1, 10, record=range(11)).history[0])
 

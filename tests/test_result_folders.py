@@ -1,5 +1,6 @@
 import json
 
+import matplotlib
 import numpy as np
 import pytest
 
@@ -93,3 +94,65 @@ def test_an_overwrite_that_fails_at_the_disk_leaves_the_old_run(syncs, tmp_path,
     with pytest.raises(OSError, match="No space"):
         result.save(run(2), tmp_path)
     assert result.load(tmp_path).arrays["value"] == 1
+
+
+def test_overwriting_deletes_only_what_a_run_wrote(command, refused, tmp_path):
+    run = tmp_path / "run"
+    assert command(*RUN, "--no-plots")[0] == 0
+    (run / ".unfinished-draft").mkdir()
+    mine = [run / name for name in ("policy.gif", "learning_curves.png", ".unfinished-draft/a")]
+    for path in mine:
+        path.write_text("mine")
+    assert "learning_curves.png that no run wrote" in refused(*RUN)
+    assert command(*RUN, "--seed", 1, "--overwrite", "--no-plots")[0] == 0
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert (
+        command("plot", "run")[0]
+        == command("animate", "run", "--overwrite", "--horizon", 3)[0]
+        == 0
+    )
+    assert command(*RUN, "--overwrite", "--no-plots")[0] == 0
+    left = {path.name: path.read_text() for path in [*run.glob("*.png"), *run.glob("*.gif")]}
+    assert left == {"learning_curves.kept.png": "mine", "policy.kept.gif": "mine"}
+
+
+def test_an_older_versions_unfinished_run_is_left_alone(command, refused, tmp_path):
+    old = tmp_path / "run" / f".unfinished-{'a' * 24}" / "agents.npz"
+    old.parent.mkdir(parents=True)
+    old.write_text("old")
+    assert "unfinished run of jaxctl 0.1.0" in refused(*RUN)
+    status, _, message = command(*RUN, "--overwrite", "--no-plots")
+    assert status == 0 and "left alone" in message and old.read_text() == "old"
+
+
+@pytest.mark.parametrize("damage", [None, lambda data: data[: len(data) // 2], lambda data: b""])
+def test_partitions_resumes_and_a_damaged_checkpoint_costs_only_time(
+    damage, command, interrupt, tmp_path
+):
+    flags = (
+        "partitions",
+        "--cells",
+        1,
+        "--restarts",
+        2,
+        "--iterations",
+        300,
+        "--check-starts",
+        9,
+        "--no-plots",
+        "--out",
+    )
+    assert command(*flags, "whole")[0] == 0
+    interrupt(3)
+    assert command(*flags, "cut")[0] == 130
+    (saved,) = tmp_path.glob("cut/.unfinished-*/*.npz")
+    saved.write_bytes(damage(saved.read_bytes()) if damage else saved.read_bytes())
+    assert command(*flags, "cut")[0] == 0
+    assert jaxctl.load("cut").summary["resumed_restarts"] == (0 if damage else 2)
+    np.testing.assert_equal(jaxctl.load("cut").arrays, jaxctl.load("whole").arrays)
+
+
+def test_figures_ignore_a_matplotlibrc_that_needs_latex_and_a_result_prints_briefly(command):
+    with matplotlib.rc_context({"text.usetex": True}):
+        assert command(*RUN)[0] == 0
+    assert len(repr(jaxctl.load("run"))) < 400

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,6 +32,10 @@ def read(folder, text):
         "# velocity position\n1e-2,-5e-1\n-2e-2,2.5e-1\n",
         "# velocity,position\n1e-2,-5e-1\n-2e-2,2.5e-1\n",
         "Starts,\n-0.5,0.01\n0.25,-0.02\n",
+        ",0,1\n0,-0.5,0.01\n1,0.25,-0.02\n",
+        "id,position,velocity\n#1,-0.5,0.01\n# a note\n2,0.25,-0.02\n",
+        "id;position;velocity\n#1;-0,5;0,01\n#2;0,25;-0,02\n",
+        "position [m],velocity [m/s]\n-0.5,0.01\n#0.1,0\n0.25,-0.02\n",
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):
@@ -50,6 +55,15 @@ def test_files_as_people_save_them(tmp_path, text):
         ("position,velocity\n0,0,0,01\n", "more cells"),
         ("speed,place\n0,0\n", "must include position, velocity"),
         ("position,velocity,position\n0,0,0\n", "position twice"),
+        ("0,1\n0.5,0.025\n", "pandas"),
+        ("position (cm),velocity\n0,0\n", "'position \\(cm\\)' names a unit"),
+        ("position,Velocity [km/h]\n0,0\n", "km/h"),
+        (
+            'position,velocity\n"1,500",-0.05\n',
+            "line 2: position is '1,500', which can be read in two ways",
+        ),
+        ("position;velocity\n1.500;-0,05\n", "'1.500', which can be read in two ways"),
+        ("position;velocity\n1.500;0\n", "two ways"),
         ("0,0,0\n", "3 values and no header"),
         ("position,velocity\n0,0\n".encode("utf-16"), "not UTF-8"),
     ],
@@ -77,3 +91,19 @@ def test_npy_files_must_hold_the_right_numbers(tmp_path, array):
     np.save(tmp_path / "starts.npy", array)
     with pytest.raises(jaxctl.InputError, match=r"starts\.npy"):
         load_starts(tmp_path / "starts.npy", jaxctl.MountainCar())
+
+
+def test_a_data_frame_is_read_by_name_as_a_file_is():
+    frame = pandas.DataFrame(
+        {"Velocity": [0.07, -0.02], "note": ["a", "b"], "position": [0.4, 0.1]}
+    )
+    steps = [
+        jaxctl.evaluate("mountain_car", "threshold", s, 500).steps
+        for s in (frame, [[0.4, 0.07], [0.1, -0.02]])
+    ]
+    np.testing.assert_array_equal(*steps)
+    for wrong, cause in (("speed", "must include position, velocity"), ("velocity (mph)", "unit")):
+        with pytest.raises(jaxctl.InputError, match=cause):
+            jaxctl.evaluate(
+                "mountain_car", "threshold", frame.rename(columns={"Velocity": wrong}), 5
+            )

@@ -8,18 +8,39 @@ from jaxctl.results import statistics
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=50))
-def test_a_share_has_wilsons_interval(hits):
-    found = statistics.share(np.array(hits))
-    expected = stats.binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
+def test_a_share_has_the_exact_interval(hits):
+    found, expected = statistics.share(hits), stats.binomtest(sum(hits), len(hits)).proportion_ci()
     assert (found["low"], found["high"]) == pytest.approx(tuple(expected), abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    "estimate", [statistics.median, statistics.interquartile_mean, statistics.mean]
-)
-def test_intervals_cover_the_truth_about_95_times_in_100(estimate):
-    found = [estimate(sample) for sample in np.random.default_rng(0).normal(size=(200, 60))]
-    assert 0.9 <= np.mean([each["low"] <= 0 <= each["high"] for each in found]) <= 0.99
+SHAPES = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "skewed": lambda rng, shape: rng.lognormal(0, 1.5, shape),
+    "a third stuck": lambda rng, shape: rng.normal(size=shape) + 300 * (rng.random(shape) < 0.33),
+}
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 6, 7, 8, 11, 16, 32, 100])
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("estimate", [statistics.median, statistics.interquartile_mean])
+def test_an_interval_covers_95_percent_or_there_is_none(estimate, shape, count):
+    rng = np.random.default_rng(count)
+    truth = estimate(SHAPES[shape](rng, 200_000))["value"]
+    found = estimate(SHAPES[shape](rng, (4000, count)))
+    if count < 6:
+        assert np.isnan(found["low"]).all() and np.isnan(found["high"]).all()
+    else:
+        assert np.mean((found["low"] <= truth) & (truth <= found["high"])) >= 0.94
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 16, 5000])
+def test_means_and_shares_cover_95_percent_along_the_last_axis(count):
+    values = np.random.default_rng(count).normal(size=(2000, count))
+    found = statistics.mean(values)
+    assert np.mean((found["low"] <= 0) & (found["high"] >= 0)) == pytest.approx(0.95, abs=0.015)
+    for chance in (0.02, 0.1, 0.5):
+        found = statistics.share(values < stats.norm.ppf(chance))
+        assert np.mean((found["low"] <= chance) & (chance <= found["high"])) >= 0.94
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=30))
@@ -36,7 +57,8 @@ def test_an_infinite_cost_counts_only_where_it_is_not_trimmed():
         [[1, 2, 4, np.inf], [1, 2, np.inf, np.inf], [1, 2, 3, np.nan]]
     )
     np.testing.assert_array_equal(found["value"], [3, np.inf, np.nan])
-    assert found["high"][0] == np.inf and found["low"][0] == 1
+    some = statistics.interquartile_mean([1, 2, 3, 4, 5, 6, 7, np.inf])
+    assert some["value"] == 4.5 and some["low"] == 1 and some["high"] == np.inf
 
 
 def test_improvement_is_paired_with_ties_half_and_nan_losing():

@@ -3,13 +3,14 @@ import ast
 from conftest import ROOT
 
 LAYERS = [
-    "version errors struct trig lookup box grid mesh runtime",
+    "version core",
     "plants",
     "policies",
+    "learners",
     "engine",
-    "learners results",
+    "planning results",
     "sweeps adapters",
-    "experiments",
+    "papers",
     "demo cli __init__ __main__",
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts.split()}

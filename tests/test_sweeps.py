@@ -15,9 +15,8 @@ from conftest import ROOT
 from plants import Walk
 
 import jaxctl
-from jaxctl.engine import chunks
-from jaxctl.experiments.runner import FolderCheckpoints
-from jaxctl.sweeps import driver
+from jaxctl.engine import driver
+from jaxctl.results.folder import FolderStore
 from jaxctl.sweeps.sweep_file import named_axes, read_sweep
 
 CAR, ENERGY = jaxctl.MountainCar(), jaxctl.EnergyPolicy((0, 0))
@@ -106,7 +105,7 @@ def test_other_real_values_compile_nothing(grid, compiles):
 
 
 def test_restarts_are_paired_and_the_same_in_any_chunks(grid, monkeypatch):
-    monkeypatch.setattr(driver, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(driver, "_CHUNK_BYTES", 2**12)
     # The paper's car never reads `track_end`.
     axes = GRID | {"plant.track_end": [0.6, 0.7, 0.8]}
     costs = jaxctl.sweep(CAR, jaxctl.energy_qsgd(), axes, 9, **SMALL).arrays["curve_cost"]
@@ -118,7 +117,7 @@ def test_restarts_are_paired_and_the_same_in_any_chunks(grid, monkeypatch):
 def test_a_swept_mass_changes_the_total_mass_and_shapes_are_grouped(tmp_path):
     masses = [0.1, 20.0]
     axes = {"plant.pole_mass": masses, "learner.symmetric": [False, True]}
-    learner = jaxctl.TabularQ(jaxctl.BOXES, learning_rate=0.0)
+    learner = jaxctl.TabularQ.paper(jaxctl.BOXES, learning_rate=0.0)
     options = {"horizon": 100, "iterations": 100, "out": tmp_path, "plots": False}
     result = jaxctl.sweep(jaxctl.CartPole(start_spread=0.0), learner, axes, 2, **options)
     assert result.summary["axes"]["learner.symmetric"] == ["false", "true"]
@@ -139,7 +138,9 @@ def test_a_swept_mass_changes_the_total_mass_and_shapes_are_grouped(tmp_path):
 
 def test_a_diverged_restart_ranks_last_and_has_no_policy(tmp_path):
     axes = {"plant.pace": [0.5, 1e30]}
-    result = jaxctl.sweep(Walk(), jaxctl.QSGD(), axes, 3, horizon=5, iterations=10, out=tmp_path)
+    result = jaxctl.sweep(
+        Walk(), jaxctl.QSGD.paper(), axes, 3, horizon=5, iterations=10, out=tmp_path
+    )
     assert result.arrays["diverged"].tolist() == [[False] * 3, [True] * 3]
     assert np.isnan(result.arrays["test_cost"][1]).all() and result.arrays["rank"].tolist() == [
         0,
@@ -192,7 +193,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_result(command, tmp_path):
         ("starts = 'missing.csv'", "cannot read"),
         ("metric = 'reward'", "there are: cost, steps"),
         ("learner = 'tabluar'", "did you mean tabular"),
-        ("learner = 'pendulum'", "there are: qsgd, tabular, elman"),
+        ("learner = 'pendulum'", "there are: "),
         ("learner.scale = [[1], [1, 2]]", "differ in length"),
         ("policy = {name = 'energy', theta = [nan, 0]}", "policy.theta holds NaN"),
         ("starts = [[0, 0]]\naxes.starts = [1, 2]", "no effect"),
@@ -215,7 +216,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_result(command, tmp_path):
         ("axes.plant.gravity = []", "needs a list"),
         ("axes.plant.gravity = {from = 0, to = 1, count = 3, log = true}", "above 0"),
         ("axes.horizon = {from = 1, to = 1000, count = 1000}", "more than 256"),
-        ("axes.learner.variant = [1, 4]", "variant must be one of"),
+        ("axes.learner.variant = [1, 4]", "value 2 of learner.variant must be one of"),
         ("learner = 'tabular'\naxes.policy.cells = [1, 2]", "Q-learner"),
         ("learner = 'tabular'\naxes.learner.discount = [0.5, 1.5]", "value 2 of learner.discount"),
     ],
@@ -227,7 +228,7 @@ def test_a_bad_file_is_refused_before_any_work(more, words, refused, tmp_path):
 
 
 def test_nan_gravity_is_refused_in_the_library_too():
-    with pytest.raises(jaxctl.InputError, match=r"plant\.gravity must be a number"):
+    with pytest.raises(jaxctl.InputError, match=r"CartPole\.gravity must be a number"):
         jaxctl.sweep(jaxctl.CartPole(gravity=np.nan), "tabular")
 
 
@@ -243,25 +244,22 @@ def test_changed_code_is_a_different_run(tmp_path):
 
 
 @pytest.mark.parametrize("learner", ["qsgd", "tabular"])
-def test_a_full_disk_loses_nothing(learner, command, tmp_path, monkeypatch):
+def test_a_full_disk_loses_nothing(learner, command, tmp_path, monkeypatch, saving_always):
     text = CAR_FILE.replace("= 10", "= 10" if learner == "qsgd" else "= 5000")
     (tmp_path / "a.toml").write_text(
         f"{text}learner = '{learner}'\naxes.plant.force = [0.001, 0.002]"
     )
     run = ["sweep", "a.toml", "--no-plots", "--out"]
     assert command(*run, "whole")[0] == 0
-    write, room = FolderCheckpoints.write, iter(range(7))
+    write, room = FolderStore.write, iter(range(7))
 
     def until_full(self, name, arrays):
-        def no_room():
+        if next(room, None) is None:
             raise OSError(28, "No space left on device")
-
-        write(self, name, arrays if next(room, None) is not None else no_room)
+        write(self, name, arrays)
 
     with monkeypatch.context() as patch:
-        patch.setattr(chunks, "_SAVE_SECONDS", -1)
-        patch.setattr(chunks, "_WORK_PER_SAVE", 0)
-        patch.setattr(FolderCheckpoints, "write", until_full)
+        patch.setattr(FolderStore, "write", until_full)
         status, _, message = command(*run, "cut")
     assert status == 1 and "No space left" in message
     assert command(*run, "cut")[0] == 0 and jaxctl.load("cut").summary["resumed_restarts"] == 6
@@ -290,15 +288,15 @@ def finish(process):
 
 def test_a_users_plant_survives_ctrl_c_and_kill(tmp_path, refused):
     def saved_iteration():
-        for saved in tmp_path.glob("run/.unfinished-*/group0-progress*.npz"):
+        for saved in tmp_path.glob("run/.unfinished-*/group0-*progress*.npz"):
             with np.load(saved) as arrays:
-                return int(arrays[".iteration"])
+                return arrays[".training.position"].max()
         return 0
 
     shutil.copy(ROOT / "examples/boat.py", tmp_path)
     (tmp_path / "endless.toml").write_text('plant = "boat.py:Boat"\niterations = 100_000_000')
     (tmp_path / "rival.toml").write_text(CAR_FILE)
-    for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
+    for stop, status in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
         before, deadline = saved_iteration(), time.monotonic() + 100
         running = start(tmp_path, "endless.toml", "--out", "run", "--restarts", 2)
         try:
@@ -312,7 +310,7 @@ def test_a_users_plant_survives_ctrl_c_and_kill(tmp_path, refused):
     assert "unfinished" in refused("sweep", "rival.toml", "--out", "run")
 
 
-def test_two_processes_give_what_one_does(tmp_path, command):
+def test_two_unequal_processes_give_what_one_does(tmp_path, command):
     (tmp_path / "a.toml").write_text(
         CAR_FILE + "axes.plant.force = {from = 0.001, to = 0.002, count = 7}"
     )
@@ -322,7 +320,17 @@ def test_two_processes_give_what_one_does(tmp_path, command):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         shared = ["a.toml", "--out", "two", "--coordinator", address, "--processes", 2, *flags]
-        return list(map(finish, [start(tmp_path, *shared, "--process", rank) for rank in range(2)]))
+        return list(
+            map(
+                finish,
+                [
+                    start(
+                        tmp_path, *shared, "--process", rank, JAX_NUM_CPU_DEVICES=str(1 + 2 * rank)
+                    )
+                    for rank in range(2)
+                ],
+            )
+        )
 
     ends = pair()
     assert [status for status, _ in ends] == [0, 0], ends
@@ -331,7 +339,7 @@ def test_two_processes_give_what_one_does(tmp_path, command):
 
 
 def test_settings_that_all_fail_are_ranked_by_their_steps():
-    learner, axes = jaxctl.TabularQ(jaxctl.BOXES), {"learner.learning_rate": [0, 0.2]}
+    learner, axes = jaxctl.TabularQ.paper(jaxctl.BOXES), {"learner.learning_rate": [0, 0.2]}
     arrays = jaxctl.sweep(
         jaxctl.CartPole(), learner, axes, 4, iterations=300, horizon=50_000
     ).arrays

@@ -7,19 +7,20 @@ from jax import lax
 from plants import Walk
 
 import jaxctl
-from jaxctl.engine import arithmetic
+from jaxctl.core.jaxprs import operations
+from jaxctl.engine.profiling import peak_job
 
 
 def test_operations_are_counted_through_scans_and_products():
     def work(matrix, vector):
         return lax.scan(lambda x, _: (2 * (matrix @ x) + 1, None), vector, length=7)[0]
 
-    assert arithmetic.operations(work, jnp.ones((5, 5)), jnp.ones(5)) == 7 * (2 * 25 + 5 + 5)
-    assert arithmetic.operations(lambda x, i: x[i + 1], jnp.ones(5), jnp.arange(3)) == 0
+    assert operations(work, jnp.ones((5, 5)), jnp.ones(5)) == 7 * (2 * 25 + 5 + 5)
+    assert operations(lambda x, i: x[i + 1], jnp.ones(5), jnp.arange(3)) == 0
 
 
 def test_the_peak_job_stays_among_ordinary_numbers():
-    job, lanes, _ = arithmetic.peak_job(np.float32)
+    job, lanes, _ = peak_job(np.float32)
     assert np.all((job(lanes) > 0.01) & (job(lanes) < 1))
 
 
@@ -36,7 +37,7 @@ def test_live_steps_are_told_from_nominal_ones():
 
 
 @pytest.mark.parametrize(
-    ("learner", "steps"), [(None, 32), (jaxctl.QSGD(), 11 * 32), (jaxctl.TabularQ(), 32)]
+    ("learner", "steps"), [(None, 32), (jaxctl.QSGD.paper(), 11 * 32), (jaxctl.TabularQ(), 32)]
 )
 def test_a_users_plant_is_measured_until_a_size_is_too_slow(learner, steps):
     (case,) = jaxctl.throughput(

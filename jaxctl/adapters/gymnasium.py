@@ -11,14 +11,21 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxctl.box import Box, unflatten, variables
-from jaxctl.engine.evaluate import as_starts, theta_of
-from jaxctl.engine.randomness import restart_keys, to_key
-from jaxctl.engine.rollout import MAX_HORIZON
-from jaxctl.errors import InputError, require_count, require_instance, unknown
+from jaxctl.core.backend import require_usable_jax
+from jaxctl.core.box import Box
+from jaxctl.core.errors import InputError, unknown
+from jaxctl.core.fields import resolve
+from jaxctl.core.randomness import restart_keys, to_key
+from jaxctl.core.ranges import MAX_HORIZON, require_count
+from jaxctl.core.trees import cast_reals, count_numbers, host_row, select, unflatten, variables
 from jaxctl.plants.base import Plant, State
-from jaxctl.policies.base import Policy
-from jaxctl.struct import cast_reals, select
+from jaxctl.plants.inputs import nearest_input
+from jaxctl.plants.mountain_car import MountainCar
+from jaxctl.plants.starts import as_starts
+from jaxctl.plants.stepping import draw_start, step_plant
+from jaxctl.policies.base import Policy, theta_of
+
+_DEFAULT_HORIZON = 500
 
 
 def _observed(plant: Plant, x: State) -> Float[Array, " observation"]:
@@ -26,14 +33,19 @@ def _observed(plant: Plant, x: State) -> Float[Array, " observation"]:
 
 
 def _spaces(plant: Plant) -> tuple[gymnasium.spaces.Box, gymnasium.Space]:
-    """A plant's bounds say where it works, and do not confine it, so observations have none."""
-    seen = gymnasium.spaces.Box(-np.inf, np.inf, (Box(*plant.observation_bounds).size,))
-    if not isinstance(plant.actions, Box):
-        return seen, gymnasium.spaces.Discrete(len(plant.actions))
-    low, high = (
-        np.array(end, np.float32, ndmin=1) for end in (plant.actions.low, plant.actions.high)
+    """Made without JAX where the plant allows it, so that the process can still be forked."""
+    low, high = map(host_row, plant.observation_bounds)
+    if type(plant).step is MountainCar.step and type(plant).observe is Plant.observe:
+        high[0] = max(plant.track_end, high[0] + high[1])  # type: ignore[attr-defined]
+    elif type(plant).observation_bounds is Plant.observation_bounds:
+        # A state passes its bounds when it fails, so it gets twice their width, as in CartPole-v1.
+        low, high = low - (high - low) / 2, high + (high - low) / 2
+    seen = gymnasium.spaces.Box(np.float32(low), np.float32(high))
+    if not isinstance(actions := plant.actions, Box):
+        return seen, gymnasium.spaces.Discrete(len(actions))
+    return seen, gymnasium.spaces.Box(
+        *(np.float32(host_row(end)) for end in (actions.low, actions.high))
     )
-    return seen, gymnasium.spaces.Box(low, high)
 
 
 class _Episode(NamedTuple):
@@ -45,7 +57,7 @@ class _Episode(NamedTuple):
 
 def _restarted(plant: Plant, key: Array) -> _Episode:
     key, start_key = jax.random.split(key)
-    x = cast_reals(plant.reset(start_key), np.float32)
+    x = draw_start(plant, start_key, np.float32)
     return _Episode(jax.random.key_data(key), x, jnp.int32(0), jnp.bool_(False))
 
 
@@ -62,16 +74,15 @@ def _step(
     plant: Plant, episodes: _Episode, actions: Array, horizon: Array, mode: AutoresetMode
 ) -> Any:
     def one(before: _Episode, action: Array) -> Any:
-        if isinstance(plant.actions, Box):
-            low, high = jnp.asarray(plant.actions.low), jnp.asarray(plant.actions.high)
-            u = jnp.clip(action.reshape(low.shape), low, high)
-        else:
-            u = jnp.array(plant.choices, jnp.float32)[action]
+        wanted = action if isinstance(plant.actions, Box) else jnp.array(plant.choices)[action]
         key = to_key(before.key)
-        x = plant.advance(before.x, u, lambda: jax.random.fold_in(key, before.steps))
+        step = step_plant(plant, before.x, wanted, lambda: jax.random.fold_in(key, before.steps))
         # As under Gymnasium's TimeLimit, the last step may both terminate and truncate.
-        ends = jnp.asarray(plant.done(x)), before.steps + 1 >= horizon
-        outcome = (-jnp.float32(plant.cost(before.x, u, x)), *ends)
+        ends = (
+            step.done & ~jnp.isnan(step.cost),
+            (before.steps + 1 >= horizon) | jnp.isnan(step.cost),
+        )
+        outcome, x = (-step.cost.astype(jnp.float32), *ends), step.x
         after = _Episode(before.key, x, before.steps + 1, ends[0] | ends[1])
         if mode == AutoresetMode.NEXT_STEP:
             after = select(before.over, _restarted(plant, key), after)
@@ -87,17 +98,25 @@ def _step(
 class _Lanes:
     """What both kinds of environment share."""
 
-    def __init__(self, plant: Plant, count: int, horizon: int) -> None:
-        require_instance("plant", plant, Plant)
-        require_count("horizon", horizon, MAX_HORIZON)
+    def __init__(
+        self, plant: Plant | str, count: int, horizon: int | None, render_mode: Any
+    ) -> None:
+        require_count("horizon", _DEFAULT_HORIZON if horizon is None else horizon, MAX_HORIZON)
         require_count("num_envs", count, 2**24)
-        self._space, self._count = _spaces(plant)[1], count
-        self._plant, self._horizon = jax.device_put(
-            (cast_reals(plant, np.float32), np.int32(horizon))
-        )
+        if render_mode is not None:
+            raise InputError("a plant has no render mode; `jaxctl animate` draws a saved run")
+        self._plant, self._count = resolve("plant", plant, Plant), count
+        self.spaces, self.horizon = _spaces(self._plant), horizon
         self._episodes: _Episode | None = None
 
-    def reset(self, random: np.random.Generator, options: Any) -> np.ndarray:
+    def reset(self, random: np.random.Generator, options: Any, default_horizon: int) -> np.ndarray:
+        if self._episodes is None:
+            require_usable_jax()
+            arguments = (
+                cast_reals(self._plant, np.float32),
+                np.int32(self.horizon or default_horizon),
+            )
+            self._plant, self._horizon = jax.device_put(arguments)
         for name in (options := options or {}).keys() - {"state", "reset_mask"}:
             raise unknown("option", name, ["state", "reset_mask"])
         seeds = random.integers(2**32, size=(self._count, 2), dtype=np.uint32)
@@ -116,7 +135,7 @@ class _Lanes:
     def step(self, actions: Any, mode: AutoresetMode) -> Any:
         if self._episodes is None:
             raise gymnasium.error.ResetNeeded("call reset before step")
-        actions, space = np.asarray(actions), self._space
+        actions, space = np.asarray(actions), self.spaces[1]
         if isinstance(space, gymnasium.spaces.Discrete):
             # JAX would clamp an index that is out of range.
             valid = actions.dtype.kind in "iu" and actions.min() >= 0 and actions.max() < space.n
@@ -131,15 +150,23 @@ class _Lanes:
 
 
 class PlantEnv(gymnasium.Env):
-    """One plant. A set of inputs becomes `Discrete`, and an episode is truncated at `horizon`."""
+    """`plant` as one environment. A set of inputs becomes `Discrete`.
 
-    def __init__(self, plant: Plant, horizon: int = 500) -> None:
-        self._lanes = _Lanes(plant, 1, horizon)
-        self.observation_space, self.action_space = _spaces(plant)
+    An episode is truncated at `horizon`. By default that is 500 steps, or under `gymnasium.make`
+    its `max_episode_steps`. The only `render_mode` is None.
+    """
+
+    def __init__(
+        self, plant: Plant | str, horizon: int | None = None, render_mode: None = None
+    ) -> None:
+        self._lanes = _Lanes(plant, 1, horizon, render_mode)
+        self.observation_space, self.action_space = self._lanes.spaces
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        return self._lanes.reset(self.np_random, options)[0], {}
+        # `gymnasium.make` sets the spec, and wraps the environment in its own time limit.
+        default_horizon = _DEFAULT_HORIZON if self.spec is None else 2**31 - 1
+        return self._lanes.reset(self.np_random, options, default_horizon)[0], {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         seen, reward, terminated, truncated, _ = self._lanes.step(action, AutoresetMode.DISABLED)
@@ -147,24 +174,30 @@ class PlantEnv(gymnasium.Env):
 
 
 class PlantVectorEnv(gymnasium.vector.VectorEnv):
-    """`num_envs` copies of a plant, stepped by one compiled call, in any of the autoreset modes."""
+    """`num_envs` copies of a plant, stepped by one compiled call, in any `autoreset_mode`.
+
+    An episode is truncated at `horizon`, or at Gymnasium's `max_episode_steps` if that is less.
+    """
 
     def __init__(
         self,
-        plant: Plant,
+        plant: Plant | str,
         num_envs: int,
-        horizon: int = 500,
+        horizon: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        render_mode: None = None,
     ) -> None:
-        self._lanes, self.num_envs = _Lanes(plant, num_envs, horizon), num_envs
+        horizon = min((n for n in (horizon, max_episode_steps) if n is not None), default=None)
+        self._lanes, self.num_envs = _Lanes(plant, num_envs, horizon, render_mode), num_envs
         self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
-        self.single_observation_space, self.single_action_space = _spaces(plant)
+        self.single_observation_space, self.single_action_space = self._lanes.spaces
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        return self._lanes.reset(self.np_random, options), {}
+        return self._lanes.reset(self.np_random, options, _DEFAULT_HORIZON), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict]:
         *outcome, final = self._lanes.step(actions, self.metadata["autoreset_mode"])
@@ -183,10 +216,11 @@ def _act(plant: Plant, policy: Policy, memory: Any, row: Array) -> tuple[Any, Ar
     like = plant.observation_bounds[0]
     seen = (
         unflatten(like, row)
-        if len(row) == Box(like, like).size
-        else plant.observe(plant.to_state(row))
+        if len(row) == count_numbers(like) and type(policy).observe is Policy.observe
+        else policy.observe(plant, plant.to_state(row))
     )
     memory, u = policy.step(policy.begin(seen) if memory is None else memory[0], seen)
+    u = jnp.asarray(nearest_input(plant.actions, u))
     if isinstance(plant.actions, Box):
         return (memory,), jnp.atleast_1d(u)
     choices = jnp.array(plant.choices, jnp.float32).reshape(len(plant.choices), -1)
@@ -200,10 +234,13 @@ class Agent:
     the policy has a memory. `Agent(*jaxctl.load_policy(folder))` takes a saved one.
     """
 
-    def __init__(self, plant: Plant, policy: Policy, horizon: int = 500) -> None:
+    def __init__(self, plant: Plant | str, policy: Policy | str, horizon: int = 500) -> None:
+        plant, policy = resolve("plant", plant, Plant), resolve("policy", policy, Policy)
         policy = policy.replace(theta=theta_of(plant, policy)).for_plant(plant)
         self._loop = jax.device_put(cast_reals((plant, policy), np.float32))
-        self._sizes = {Box(*plant.observation_bounds).size, plant.state_size}
+        self._sizes = {plant.state_size}
+        if type(policy).observe is Policy.observe:
+            self._sizes.add(Box(*plant.observation_bounds).size)
         self.horizon = horizon
         self.reset()
 

@@ -10,12 +10,12 @@ import numpy as np
 from nicegui import ui
 from PIL import Image, ImageColor
 
+from jaxctl.core.errors import InputError
 from jaxctl.demo import widgets
 from jaxctl.demo.car_run import CarRun, TrainingRun, open_run
-from jaxctl.errors import InputError
+from jaxctl.papers.mountain_car.plots.car import POSITION, VELOCITY
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.results.colours import BLACK, BLUE, GREEN, ORANGE, SKY
-from jaxctl.results.plots.car import POSITION, VELOCITY
 from jaxctl.results.scenes import Stroke, on_hill, scene
 
 _POLICIES = {

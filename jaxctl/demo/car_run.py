@@ -1,30 +1,36 @@
 """A Mountain Car policy that trains a little at a time, or comes from a result folder."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxctl.engine import search
-from jaxctl.engine.devices import replicate
+from jaxctl.core.errors import InputError
 from jaxctl.engine.evaluate import evaluate, trajectories
-from jaxctl.errors import InputError
-from jaxctl.experiments import optimum, partitions
-from jaxctl.experiments.controller import load_policy
-from jaxctl.experiments.regions import HELD_OUT, SIGN_V, random_starts
+from jaxctl.engine.search import SearchTrainer
+from jaxctl.engine.trainer import Rows
+from jaxctl.papers.mountain_car import optimum, partitions
+from jaxctl.papers.mountain_car.policies import EnergyPolicy
+from jaxctl.papers.mountain_car.regions import HELD_OUT, SIGN_V, random_starts
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.policies.base import Policy
-from jaxctl.policies.energy import EnergyPolicy
+from jaxctl.results.loading import load_policy
 from jaxctl.results.result import Result
-from jaxctl.struct import cast_reals
 
 ITERATIONS, _SLICE = 6000, 150
 MAP_POINTS = 160
 _HORIZON, _STARTS = 500, 5000
 
-_begin, _continue = jax.jit(search.begin_searches), jax.jit(search.continue_searches)
+_begin = jax.jit(SearchTrainer.begin)
+
+
+@jax.jit
+def _advance(trainer: SearchTrainer, rows: Rows, state: Any) -> tuple[Any, Array]:
+    state = trainer.advance(rows, state, jnp.full_like(rows.numbers, _SLICE))
+    return state, trainer.read(rows, state).value[0]
 
 
 class CarRun:
@@ -66,11 +72,9 @@ class TrainingRun(CarRun):
         self.config = partitions.Config(
             cells=(cells,), restarts=1, iterations=ITERATIONS, seed=seed
         )
-        objective, learner = self._problem = replicate(
-            cast_reals(self.config.problem(cells), np.float32)
-        )
-        rows = search.Rows(np.zeros(1, np.uint32), np.zeros(1, np.int32), {})
-        self._searches = _begin(objective, learner, np.uint32(seed), rows)
+        objective, learner = self.config.problem(cells)
+        self._job = SearchTrainer.of(objective, learner, ITERATIONS, seed), Rows.of(np.zeros(1))
+        self._state = _begin(*self._job)
         super().__init__(self.config.plant, objective.policy)
 
     @property
@@ -78,14 +82,13 @@ class TrainingRun(CarRun):
         return self.curve[-1][0] >= ITERATIONS
 
     def advance(self) -> None:
-        first, last = np.array([0, _SLICE], np.int32) + self.curve[-1][0]
-        self._searches, theta = _continue(*self._problem, replicate(self._searches), first, last)
-        self.policy = self.policy.replace(theta=np.asarray(theta)[0])
-        self._measure(int(last))
+        self._state, theta = _advance(*self._job, self._state)
+        self.policy = self.policy.replace(theta=np.asarray(theta))
+        self._measure(self.curve[-1][0] + _SLICE)
 
     def save(self, folder: Path | None) -> Result:
         """The command trains the same restart again, and adds its own tests and figures."""
-        return partitions.run(dataclasses.replace(self.config, out=folder))
+        return partitions.run(self.config.replace(out=folder))
 
 
 def open_run(folder: Path) -> CarRun:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from nicegui import ui
 
+from jaxctl.core.errors import InputError
 from jaxctl.demo import widgets
 from jaxctl.demo.pole_run import KINDS, LearningRun, PoleRun, SavedRun, configure
-from jaxctl.errors import InputError
+from jaxctl.papers.cart_pole.plots.balancing import LABELS, PHASE_PLANES, longest_so_far
 from jaxctl.plants.cart_pole import CartPole
 from jaxctl.results.colours import BLUE, GREY, ORANGE, SKY
-from jaxctl.results.plots.balancing import LABELS, PHASE_PLANES, longest_so_far
 from jaxctl.results.scenes import scene
 
 _SPEEDS = (1, 3, 10, 100, 1000, math.inf)
@@ -160,7 +160,7 @@ class PolePanel:
         if run is None or not self._running:
             return
         elapsed, self._last_frame = min(now - self._last_frame, 0.25) + 1e-9, now
-        wanted = _SPEEDS[self._speed.value] * elapsed / run.setup.plant.time_step  # type: ignore[attr-defined]
+        wanted = _SPEEDS[self._speed.value] * elapsed / run.learning.plant.time_step  # type: ignore[attr-defined]
         self._owed, steps = math.modf(min(self._owed + wanted, self._affordable))
         await asyncio.to_thread(run.advance, int(steps))
         if steps == self._affordable:
@@ -172,7 +172,7 @@ class PolePanel:
 
     def _show(self, run: PoleRun, charts: bool) -> None:
         trail = np.array(run.trail)
-        self._stage.set_content(widgets.svg(scene(run.setup.plant, trail)))
+        self._stage.set_content(widgets.svg(scene(run.learning.plant, trail)))
         ending = " It has no trials left." if run.finished else ""
         self._status.set_text("Trial {:,}, step {:,}.".format(*run.position) + ending)
         if not charts:

@@ -1,8 +1,6 @@
 """Cart-pole agents that learn a little at a time, with the first one on show."""
 
 import collections
-import dataclasses
-import functools
 import time
 from pathlib import Path
 from typing import Any
@@ -12,17 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxctl.engine import online, training
-from jaxctl.engine.chunks import Checkpoints
+from jaxctl.core.errors import InputError
+from jaxctl.core.trees import cast_reals, select
+from jaxctl.engine.agents import Agents, Learning, Trials
+from jaxctl.engine.checkpoints import Checkpoints
 from jaxctl.engine.devices import replicate
-from jaxctl.errors import InputError
-from jaxctl.experiments import elman, runner, tabular
-from jaxctl.experiments.controller import load_policy
+from jaxctl.engine.online import as_learning, learn, new_agents
+from jaxctl.engine.training import train
+from jaxctl.learners.online.base import OnlineLearner, Transition
+from jaxctl.papers.cart_pole import elman, tabular
 from jaxctl.plants.base import Plant
 from jaxctl.plants.cart_pole import CartPole
 from jaxctl.policies.base import Policy
+from jaxctl.results import runner
+from jaxctl.results.loading import load_policy
 from jaxctl.results.result import Result, load
-from jaxctl.struct import cast_reals, select
 
 # The experiment behind each learner, and its settings here.
 KINDS: dict[str, tuple[Any, dict[str, int]]] = {
@@ -39,29 +41,70 @@ def configure(kind: str, **settings: Any) -> Any:
     return module.Config(**fixed, **settings)
 
 
-@functools.partial(jax.jit, static_argnames="trials")
-def _watch(setup: online.Setup, agents: online.Agents, kicks: Array, trials: online.Trials) -> Any:
+class _Pushed(Plant):
+    """A cart-pole that also counts its steps, and whose pole gets `kicks[step]` in each."""
+
+    done_is_goal = False
+    pole: CartPole
+    kicks: Any
+
+    @property
+    def bounds(self) -> Any:
+        return tuple((end, 0.0) for end in self.pole.bounds)
+
+    @property
+    def actions(self) -> Any:
+        return self.pole.actions
+
+    @property
+    def mirror_signs(self) -> Any:
+        return self.pole.mirror_signs
+
+    def reset(self, key: Array) -> Any:
+        return self.pole.reset(key), 0.0
+
+    def observe(self, x: Any) -> Any:
+        return self.pole.observe(x[0])
+
+    def step(self, x: Any, u: Array) -> Any:
+        after, kick = self.pole.step(x[0], u), self.kicks[x[1].astype(int)]
+        return after._replace(angular_velocity=after.angular_velocity + kick), x[1] + 1
+
+    def cost(self, x: Any, u: Array, x_next: Any) -> Array:
+        return self.pole.cost(x[0], u, x_next[0])
+
+    def done(self, x: Any) -> Array:
+        return self.pole.done(x[0])
+
+
+@jax.jit
+def _watch(learning: Learning, agents: Agents, kicks: Array) -> Any:
     """One burst, with the first agent's states and which of them are live."""
     first = jnp.arange(len(agents.trial)) == 0
-    nothing = jax.tree.map(lambda leaf: jnp.zeros((len(kicks), len(first)), leaf.dtype), agents.x)
-    pushes = nothing._replace(angular_velocity=kicks[:, None] * first)
-    active = (agents.trial < trials.count) & ~agents.diverged
-    agents, burst, states = online.run_burst(setup, trials, agents, active, pushes)
-    return agents, jnp.stack(states, -1)[:, 0], burst.live[:, 0]
+    pushed = agents._replace(
+        x=(agents.x, jnp.zeros(len(first))), settings={"plant.kicks": kicks * first[:, None]}
+    )
+    learning = learning.replace(plant=_Pushed(learning.plant, kicks))  # type: ignore[arg-type]
+    after, burst, states = learning.run_burst(pushed, learning.can_learn(agents))
+    return (
+        after._replace(x=after.x[0], settings={}),
+        jnp.stack(states[0], -1)[:, 0],
+        burst.live[:, 0],
+    )
 
 
 class PoleRun:
     """Agents learn in bursts, so the first one's steps are computed ahead and shown in turn."""
 
     def __init__(
-        self, setup: online.Setup, restarts: int, seed: int, trials: online.Trials
+        self, plant: Plant, learner: OnlineLearner, restarts: int, seed: int, trials: Trials
     ) -> None:
-        self.setup, self.trials = cast_reals(setup, np.float32), trials
-        self.agents = self._before = online.new_agents(*setup, restarts, seed, trials)
+        self.learning, self.trials = as_learning(plant, learner, trials, np.float32), trials
+        self.agents = self._before = new_agents(plant, learner, restarts, seed, trials)
         self.trail = collections.deque([np.stack(self.agents.x, -1)[0]], _TRAIL)
         self.trail_trials = collections.deque([0], _TRAIL)
         self.steps, self.seconds = np.zeros(restarts, np.int64), 0.0
-        self._kicks = np.zeros(setup.learner.burst, np.float32)
+        self._kicks = np.zeros(learner.burst, np.float32)
         self._ahead, self._shown = np.zeros((0, 4), np.float32), 0
         self._pushes: collections.deque[float] = collections.deque()
 
@@ -91,9 +134,11 @@ class PoleRun:
     def advance(self, steps: int) -> None:
         """Go on by `steps` of the first agent. A stretch too long to show is skipped through."""
         began, counted = time.perf_counter(), np.asarray(self.agents.live_steps)
-        setup = replicate(self.setup)
+        learning = replicate(self.learning)
         if steps > _TRAIL:
-            self.agents = online.learn(*self.setup, self.agents, steps - _TRAIL, self.trials)
+            self.agents = learn(
+                learning.plant, learning.learner, self.agents, steps - _TRAIL, self.trials
+            )
             self._shown, steps = len(self._ahead), _TRAIL
             self._note(np.stack(self.agents.x, -1)[:1], self.agents)
         while steps > 0 and not (self.finished and self._shown == len(self._ahead)):
@@ -103,9 +148,7 @@ class PoleRun:
             if spent or self._pushes:
                 # A push repeats the burst, which is the same up to the push.
                 self._kicks[self._shown] += sum(self._pushes.popleft() for _ in list(self._pushes))
-                self.agents, states, live = _watch(
-                    setup, replicate(self._before), self._kicks, self.trials
-                )
+                self.agents, states, live = _watch(learning, replicate(self._before), self._kicks)
                 self._ahead = np.asarray(states)[np.asarray(live)]
             shown = self._ahead[self._shown : self._shown + steps]
             self._note(shown, self._before)
@@ -113,7 +156,7 @@ class PoleRun:
         self.steps += (np.asarray(self.agents.live_steps) - counted).astype(np.int32)
         self.seconds += time.perf_counter() - began
 
-    def _note(self, states: np.ndarray, agents: online.Agents) -> None:
+    def _note(self, states: np.ndarray, agents: Agents) -> None:
         self.trail.extend(states)
         self.trail_trials.extend([np.asarray(agents.trial)[0]] * len(states))
 
@@ -121,9 +164,10 @@ class PoleRun:
 class LearningRun(PoleRun):
     def __init__(self, kind: str, config: Any) -> None:
         self.kind, self.config = kind, config
-        trials = online.Trials(config.success_steps, config.max_trials, config.max_trials)
+        trials = Trials(config.success_steps, config.max_trials, config.max_trials)
         super().__init__(
-            online.Setup(config.training_plant, config.learner),
+            config.training_plant,
+            config.learner,
             config.restarts,
             config.seed,
             trials,
@@ -132,16 +176,24 @@ class LearningRun(PoleRun):
     def retune(self, config: Any) -> None:
         """Take another learning rate and discount, which compiles nothing."""
         self.config = config
-        self.setup = cast_reals(self.setup._replace(learner=config.learner), np.float32)
+        self.learning = cast_reals(self.learning.replace(learner=config.learner), np.float32)
 
     def save(self, folder: Path | None) -> Result:
         """Validate and test the agents as they stand, and save them as their command would."""
-        module, config = KINDS[self.kind][0], dataclasses.replace(self.config, out=folder)
+        module, config = KINDS[self.kind][0], self.config.replace(out=folder)
         agents, steps, seconds = jax.device_get(self.agents), self.steps.copy(), self.seconds
         plan = config.plan(1, validations=1, trials=self.trials, max_steps=0)
 
         def compute(_: Checkpoints) -> Result:
-            trained = training.train_agents(self.setup, agents, plan, config.plant)
+            trained = train(
+                config.training_plant,
+                config.learner,
+                config.restarts,
+                config.seed,
+                plan,
+                check_plant=config.plant,
+                agents=agents,
+            )
             timing = trained.timing | {"run_s": seconds}
             trained = trained._replace(learning_steps=steps, steps_to_best=steps, timing=timing)
             result = module.result_of(config, config.plan(1, 1, trials=self.trials), trained)
@@ -154,7 +206,7 @@ class LearningRun(PoleRun):
         )
 
 
-class _Playback(online.OnlineLearner):
+class _Playback(OnlineLearner):
     """Acts as a saved policy does, and learns nothing. Its state is the policy's memory."""
 
     saved: Policy
@@ -168,8 +220,8 @@ class _Playback(online.OnlineLearner):
     def act(self, plant: Plant, state: Any, memory: Any, observation: Any, key: Array) -> Any:
         return self.saved.step(memory, observation)[::-1]
 
-    def update(self, plant: Plant, state: Any, memory: Any, transition: online.Transition) -> Any:
-        return select(transition.live, (transition.note,) * 2, (state, memory))
+    def update(self, plant: Plant, state: Any, memory: Any, transition: Transition) -> Any:
+        return select(transition.live, (transition.decision,) * 2, (state, memory))
 
 
 class SavedRun(PoleRun):
@@ -184,7 +236,7 @@ class SavedRun(PoleRun):
         summary, arrays = load(folder)
         self._curves = arrays.get("trial_steps", np.zeros((1, 1), np.int32))
         self.per_point = summary["findings"].get("agents", {}).get("trials_per_point", 1)
-        super().__init__(online.Setup(plant, _Playback(policy)), 1, 0, online.Trials(count=2**30))
+        super().__init__(plant, _Playback(policy), 1, 0, Trials(count=2**30))
 
     @property
     def curves(self) -> np.ndarray:

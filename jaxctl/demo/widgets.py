@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from nicegui import ui
 
-from jaxctl.errors import InputError
+from jaxctl.core.errors import InputError
 from jaxctl.results.colours import BLACK, RED
 from jaxctl.results.result import to_json
 from jaxctl.results.scenes import HEIGHT, WIDTH, Stroke

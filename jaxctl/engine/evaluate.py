@@ -10,15 +10,29 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, UInt32
 
-from jaxctl.engine import rollout
+from jaxctl.core.backend import with_derivative_of
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import resolve
+from jaxctl.core.randomness import as_seed, as_word, restart_keys
+from jaxctl.core.ranges import MAX_HORIZON, require_count
+from jaxctl.core.resources import require_memory
+from jaxctl.core.trees import cast_reals, count_numbers, count_rows, in_groups, is_traced, take
 from jaxctl.engine.devices import map_blocks, replicate
-from jaxctl.engine.randomness import as_word, restart_keys
-from jaxctl.engine.rollout import MAX_HORIZON, THETA, Episodes, Loop
-from jaxctl.engine.tiling import in_groups, plan_tiles, policies_to_lanes, to_tiles
-from jaxctl.errors import InputError, require_count, require_instance
+from jaxctl.engine.episodes import (
+    THETA,
+    ClosedLoop,
+    Episodes,
+    Lane,
+    bank_cost,
+    begin_lane,
+    step_and_hold,
+)
+from jaxctl.engine.rollout import run_tile
+from jaxctl.engine.tiling import plan_tiles, policies_to_lanes, to_tiles
 from jaxctl.plants.base import Plant
-from jaxctl.policies.base import Policy
-from jaxctl.struct import as_array, cast_reals, real_dtype, select
+from jaxctl.plants.starts import as_starts
+from jaxctl.plants.stepping import draw_start
+from jaxctl.policies.base import Policy, as_theta, theta_of
 
 # Enough tiles in a block to hide its set-up, and few enough to share one policy among devices.
 _TILES_PER_BLOCK = 32
@@ -28,144 +42,163 @@ class Trajectories(NamedTuple):
     states: Float[Array, "starts horizon+1 state"]
     """The last state repeats once an episode is over."""
     inputs: Float[Array, "starts horizon *input"]
-    """Zero once an episode is over."""
+    """As the plant got them, and zero once an episode is over."""
     episodes: Episodes
 
 
-def as_starts(plant: Plant, starts: ArrayLike) -> Float[Array, "starts state"]:
-    require_instance("plant", plant, Plant)
-    rows = as_array(starts)
-    rows = rows[:, None] if rows.ndim == 1 and plant.state_size == 1 else rows
-    if rows.ndim != 2 or rows.shape[1] != plant.state_size or len(rows) == 0:
-        raise InputError(f"starts must have shape [starts, {plant.state_size}], not {rows.shape}")
-    return rows.astype(real_dtype(rows))
-
-
 def draw_starts(
-    plant: Plant, count: int, seed: ArrayLike = 0, dtype: DTypeLike = np.float32
+    plant: Plant | str, count: int, seed: ArrayLike = 0, dtype: DTypeLike = np.float32
 ) -> Float[Array, "count state"]:
-    """Starts from the plant's own `reset`."""
-    require_instance("plant", plant, Plant)
+    """`count` starts from `plant`'s own `reset`, which follow from `seed`, as rows of `dtype`."""
+    plant, dtype = resolve("plant", plant, Plant), jax.dtypes.canonicalize_dtype(dtype)
     require_count("count", count, 2**28)
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-    return _draw_starts(cast_reals(plant, dtype), as_word("seed", seed), count, dtype)
+    require_memory(count * (plant.state_size + 2) * dtype.itemsize, f"{count:,} starts", True)
+    return _draw_starts(cast_reals(plant, dtype), as_seed(seed), count, dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _draw_starts(plant: Plant, seed: Array, count: int, dtype: np.dtype) -> Array:
     keys = restart_keys(seed, jnp.arange(count))
-    return jax.vmap(lambda key: plant.to_row(plant.reset(key)).astype(dtype))(keys)
+    return jax.vmap(lambda key: plant.to_row(draw_start(plant, key, dtype)).astype(dtype))(keys)
 
 
-def as_theta(theta: Any) -> Any:
-    """A list or tuple of numbers is one array of reals, not a pytree of scalars."""
-    if isinstance(theta, list | tuple):
-        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(theta))
-        theta = (jnp if traced else np).asarray(theta)
-    return jax.tree.map(lambda leaf: as_array(leaf).astype(real_dtype(leaf)), theta)
+def as_thetas(thetas: Any, like: Any) -> Any:
+    """Several parameters shaped like `like`: a list of them, or one pytree with a leading axis."""
+    structure: Any = jax.tree.structure(like)
+    thetas, shapes = as_theta(thetas), [leaf.shape for leaf in jax.tree.leaves(like)]
+    if type(thetas) is list and structure != jax.tree.structure(thetas):
+        thetas = jax.tree.map(lambda *leaves: jnp.stack(leaves), *thetas)
+    given = [leaf.shape for leaf in jax.tree.leaves(thetas)]
+    rows = given[0][:1] if given else ()
+    if (
+        structure != jax.tree.structure(thetas)
+        or given != [(*rows, *s) for s in shapes]
+        or rows < (1,)
+    ):
+        raise InputError(f"thetas must be one or more rows of shape {shapes}, not {given}")
+    return thetas
 
 
-def theta_of(plant: Plant, policy: Policy) -> Any:
-    require_instance("policy", policy, Policy)
-    return as_theta(policy.for_plant(plant).theta if policy.theta is None else policy.theta)
+def _prepare(plant: Any, policy: Any, starts: Any, horizon: int) -> tuple[ClosedLoop, Any, Any]:
+    """The loop without its theta, that theta, and the starts as rows."""
+    plant, policy = resolve("plant", plant, Plant), resolve("policy", policy, Policy)
+    require_count("horizon", horizon, MAX_HORIZON)
+    loop = ClosedLoop(plant, policy.replace(theta=None))
+    return loop, theta_of(plant, policy), as_starts(plant, starts)
 
 
-def _start_keys(plant: Plant, seed: Array, count: int) -> UInt32[Array, "starts 2"] | None:
-    return jax.random.key_data(restart_keys(seed, jnp.arange(count))) if plant.noisy else None
+def _noise_keys(plant: Plant, seed: Array, rows: Array) -> UInt32[Array, "starts 2"] | None:
+    return jax.random.key_data(restart_keys(seed, rows)) if plant.noisy else None
 
 
 def evaluate(
-    plant: Plant,
-    policy: Policy,
+    plant: Plant | str,
+    policy: Policy | str,
     starts: ArrayLike,
     horizon: int,
     thetas: Any = None,
     seed: ArrayLike = 0,
+    first_row: int = 0,
 ) -> Episodes:
-    """Run `policy` from each of `starts[K, state]` for at most `horizon` steps; results are [K].
+    """Run `policy` on `plant` from each of `starts[K, state]`, for at most `horizon` steps.
 
-    With `thetas[P, ...]`, run the policy with each of them instead; results are [P, K].
-    The precision is that of `starts`. Any noise follows from `seed` and the start's row.
+    The results are [K]. With `thetas[P, ...]`, the policy runs with each of them, and the results
+    are [P, K]. The precision is that of `starts`. Any noise follows from `seed` and the start's
+    row, counted from `first_row`. JAX can differentiate the cost with respect to any real input.
+
+    >>> def cost(gain):
+    ...     policy = jaxctl.LinearPolicy(jnp.array([0, 0, -gain, -4.0]))
+    ...     return jaxctl.evaluate("pendulum", policy, [[0.1, 0.0]], horizon=100).cost[0]
+    >>> bool(jax.grad(cost)(4.0) < 0)
+    True
     """
-    require_count("horizon", horizon, MAX_HORIZON)
-    rows = as_starts(plant, starts)
-    single = thetas is None
-    thetas = theta_of(plant, policy) if single else as_theta(thetas)
-    if not single:
-        shapes = [leaf.shape[1:] for leaf in jax.tree.leaves(thetas)]
-        expected = [leaf.shape for leaf in jax.tree.leaves(theta_of(plant, policy))]
-        if shapes != expected or len(jax.tree.leaves(thetas)[0]) == 0:
-            raise InputError(f"thetas must be one or more rows of shape {expected}, not {shapes}")
-    arguments = cast_reals((Loop(plant, policy.replace(theta=None)), thetas, rows), rows.dtype)
-    return _evaluate(*replicate((*arguments, as_word("seed", seed))), horizon, single)
+    (loop, theta, rows), single = _prepare(plant, policy, starts, horizon), thetas is None
+    thetas = theta if single else as_thetas(thetas, theta)
+    episodes = len(rows) * (1 if single else count_rows(thetas))
+    require_memory(episodes * 32, f"{episodes:,} episodes", on_device=True)
+    words = as_seed(seed), as_word("first_row", first_row)
+    arguments = replicate((*cast_reals((loop, thetas, rows), rows.dtype), *words))
+    return _evaluate(*arguments, horizon=horizon, single=single)
 
 
 @functools.partial(jax.jit, static_argnames=("horizon", "single"))
-def _evaluate(
-    loop: Loop, thetas: Any, starts: Array, seed: Array, horizon: int, single: bool
-) -> Episodes:
-    if single:
-        thetas = jax.tree.map(lambda leaf: leaf[None], thetas)
-    policies, count = len(jax.tree.leaves(thetas)[0]), len(starts)
-    tiling = plan_tiles(count, policies)
-    tiles = math.ceil(count / tiling.starts)
-    slabs = math.ceil(tiles / _TILES_PER_BLOCK)
-    slab_size, origins = (
-        math.ceil(tiles / slabs) * tiling.starts,
-        (starts, _start_keys(loop.plant, seed, count)),
-    )
-    in_slabs = jax.tree.map(lambda leaf: in_groups(leaf, slab_size), origins)
-    in_rows = jax.tree.map(lambda leaf: in_groups(leaf, tiling.policies), thetas)
-    rows, slabs = math.ceil(policies / tiling.policies), len(in_slabs[0])
+def _evaluate(loop: ClosedLoop, thetas: Any, *rest: Array, horizon: int, single: bool) -> Episodes:
+    fast = functools.partial(_run_all, horizon=horizon)
+    run = with_derivative_of(functools.partial(fast, differentiable=True), fast)
+    return take(run(loop, take(thetas, None), *rest), 0) if single else run(loop, thetas, *rest)
 
-    def work(shared: Any, job: Array) -> Episodes:
+
+def _run_all(
+    loop: ClosedLoop,
+    thetas: Any,
+    starts: Array,
+    seed: Array,
+    first_row: Array,
+    horizon: int,
+    differentiable: bool = False,
+) -> Episodes:
+    """Each job is one tile's policies from one slab of the starts."""
+    policies, count = count_rows(thetas), len(starts)
+    tiling = plan_tiles(count, count_numbers(thetas) // policies, policies)
+    tiling, tiles = tiling._replace(differentiable=differentiable), math.ceil(count / tiling.starts)
+    slab_size = math.ceil(tiles / math.ceil(tiles / _TILES_PER_BLOCK)) * tiling.starts
+    keys = _noise_keys(loop.plant, seed, first_row + jnp.arange(count, dtype=jnp.uint32))
+    in_slabs = jax.tree.map(lambda leaf: in_groups(leaf, slab_size), (starts, keys))
+    in_rows = jax.tree.map(lambda leaf: in_groups(leaf, tiling.policies), thetas)
+    rows, slabs = count_rows(in_rows), count_rows(in_slabs)
+
+    def work(shared: Any, job: Array) -> Lane:
         loop, in_rows, in_slabs = shared
         row, slab = job[0] // slabs, job[0] % slabs
-        own = {THETA: policies_to_lanes(jax.tree.map(lambda leaf: leaf[row], in_rows), tiling)}
+        overrides = {THETA: policies_to_lanes(take(in_rows, row), tiling)}
         used = jnp.ones(tiling.width, bool)
-        episodes = jax.lax.map(
-            lambda tile: rollout.run_tile(loop, own, tile[0], tile[1], used, horizon, tiling),
+        lanes = jax.lax.map(
+            lambda tile: run_tile(loop, overrides, tile[0], tile[1], used, horizon, tiling),
             jax.tree.map(lambda leaf: to_tiles(leaf[slab][None], tiling), in_slabs),
         )
-        return jax.tree.map(lambda leaf: leaf.reshape(1, -1, tiling.policies), episodes)
+        return jax.tree.map(lambda leaf: leaf.reshape(1, -1, tiling.policies), lanes)
 
     def by_policy(leaf: Array) -> Array:
         turned = jnp.moveaxis(leaf.reshape(rows, -1, tiling.policies), 2, 1)
         return turned.reshape(rows * tiling.policies, -1)[:policies, :count]
 
-    blocks = map_blocks(work, (loop, in_rows, in_slabs), jnp.arange(rows * slabs), 1, in_turn=True)
-    sound = jax.vmap(lambda theta: rollout.is_sound(*loop.own({THETA: theta})))(thetas)[:, None]
-    episodes = jax.tree.map(by_policy, blocks)
-    episodes = rollout.flag_unsound(episodes, sound & jnp.isfinite(starts).all(-1))
-    return jax.tree.map(lambda leaf: leaf[0], episodes) if single else episodes
+    jobs = jnp.arange(rows * slabs)
+    blocks = map_blocks(work, (loop, in_rows, in_slabs), jobs, 1, True, differentiable)
+    finite = jax.vmap(lambda theta: loop.bind({THETA: theta}).is_finite())(thetas)
+    return jax.tree.map(by_policy, blocks).totals(finite[:, None])
 
 
 def trajectories(
-    plant: Plant, policy: Policy, starts: ArrayLike, horizon: int, seed: ArrayLike = 0
+    plant: Plant | str, policy: Policy | str, starts: ArrayLike, horizon: int, seed: ArrayLike = 0
 ) -> Trajectories:
-    """Like `evaluate`, but keeps every state and input. Memory grows as starts x horizon."""
-    require_count("horizon", horizon, MAX_HORIZON)
-    rows = as_starts(plant, starts)
-    arguments = cast_reals((plant, policy.replace(theta=theta_of(plant, policy)), rows), rows.dtype)
-    return _trajectories(*replicate((*arguments, as_word("seed", seed))), horizon)
+    """Like `evaluate`, with the same arguments, but keeps every state and input."""
+    loop, theta, rows = _prepare(plant, policy, starts, horizon)
+    needed = 3 * (rows.size + len(rows)) * horizon * rows.dtype.itemsize
+    require_memory(needed, f"{len(rows):,} starts x {horizon:,} steps", on_device=True)
+    arguments = *cast_reals((loop, theta, rows), rows.dtype), as_seed(seed)
+    # Every device would compute and hold the same, so a large job gets only one.
+    alone = needed > 2**24 and not is_traced(arguments)
+    return _trajectories(*replicate(arguments, 1 if alone else None), horizon)
 
 
 @functools.partial(jax.jit, static_argnames="horizon")
 def _trajectories(
-    plant: Plant, policy: Policy, starts: Array, seed: Array, horizon: int
+    loop: ClosedLoop, theta: Any, starts: Array, seed: Array, horizon: int
 ) -> Trajectories:
-    policy = policy.for_plant(plant)
+    loop = loop.bind({THETA: theta})
 
-    def step(lane: rollout.Lane, _: None) -> tuple[rollout.Lane, tuple[Array, Array]]:
-        stepped, u = rollout.step_lane(plant, policy, lane)
-        stepped = select(lane.running, stepped, lane)
-        return stepped, (plant.to_row(stepped.x), jnp.where(lane.running, u, 0))
+    def record(carry: tuple[Array, Lane, Array], _: None) -> tuple[Any, tuple[Array, Array]]:
+        total, lane, row = carry
+        after, step = step_and_hold(loop, lane, horizon)
+        row = jnp.where(lane.running, loop.plant.to_row(step.x), row).astype(row.dtype)
+        u = jnp.where(lane.running, jnp.asarray(step.u), 0)
+        return (*bank_cost(total, after), row), (row, u)
 
     def episode(start: Array, key: Array | None) -> Trajectories:
-        first = rollout.begin_lane(plant, policy, start, key)
-        last, (states, inputs) = jax.lax.scan(step, first, length=horizon)
-        sound = rollout.is_sound(plant, policy) & rollout.all_finite((start, last.x))
-        totals = rollout.flag_unsound(Episodes(last.cost, last.steps, ~last.running), sound)
+        lane = begin_lane(loop, start, key)
+        first = jnp.zeros_like(lane.cost), lane, start
+        (total, lane, _), (states, inputs) = jax.lax.scan(record, first, length=horizon)
+        totals = lane._replace(cost=total + lane.cost).totals(loop.is_finite())
         return Trajectories(jnp.concatenate([start[None], states]), inputs, totals)
 
-    return jax.vmap(episode)(starts, _start_keys(plant, seed, len(starts)))
+    return jax.vmap(episode)(starts, _noise_keys(loop.plant, seed, jnp.arange(len(starts))))

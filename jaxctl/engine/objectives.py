@@ -1,5 +1,6 @@
 """What a search minimises: the mean cost of rollouts, or any function."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,52 +10,54 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxctl.engine.devices import map_blocks, replicate
-from jaxctl.engine.evaluate import as_starts, as_theta, theta_of
-from jaxctl.engine.randomness import MAX_SEED, as_word, episode_words, restart_keys
-from jaxctl.engine.rollout import MAX_HORIZON, THETA, Loop, all_finite, is_sound, run_tile
-from jaxctl.engine.tiling import Tiling, in_groups, plan_tiles, policies_to_lanes, to_tiles
-from jaxctl.errors import InputError, require_count
+from jaxctl.core.backend import compute_once
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import resolve
+from jaxctl.core.randomness import episode_words
+from jaxctl.core.ranges import MAX_HORIZON, require_count
+from jaxctl.core.struct import Struct, with_overrides
+from jaxctl.core.totals import add_exactly
+from jaxctl.core.trees import cast_reals, count_numbers, in_groups, real_dtype
+from jaxctl.engine.episodes import THETA, ClosedLoop
+from jaxctl.engine.rollout import run_tile
+from jaxctl.engine.tiling import Tiling, plan_tiles, policies_to_lanes, to_tiles
+from jaxctl.engine.trainer import Rows
 from jaxctl.plants.base import Plant
-from jaxctl.policies.base import Policy
-from jaxctl.struct import Struct, cast_reals, once, real_dtype, static
+from jaxctl.plants.starts import as_starts
+from jaxctl.policies.base import Policy, as_theta, theta_of
 
-# From thetas[block, candidates, ...] and this iteration's key for each restart, to the costs and
-# the live steps that each restart took.
-BlockCost = Callable[
-    [Any, Array],
-    tuple[Float[Array, "block candidates"], UInt32[Array, " block"]],
-]
-# Each restart's own values of real fields, by dotted path, such as "plant.gravity".
-Settings = dict[str, Float[Array, " rows"]]
+# From thetas[block, candidates, ...] and a key for each restart, to the candidates' costs and the
+# live steps that each restart took.
+BlockCost = Callable[[Any, Array], tuple[Float[Array, "block candidates"], UInt32[Array, " block"]]]
 
 
 class Objective(Struct):
-    """Scores candidate parameters for a block of restarts at once.
+    """Scores candidate parameters for a block of restarts at once."""
 
-    An objective may have variants, such as sets of starts. Each restart works on one.
-    """
-
-    def initial_theta(self) -> Float[Array, "*theta"]:
-        """The point that restarts scatter around. Its dtype is the search's."""
+    @property
+    def theta(self) -> Any:
+        """Parameters of the right shape, in the search's precision."""
         raise NotImplementedError
 
-    def block_size(self, candidates: int) -> int:
-        """How many restarts fill a tile, when each asks for `candidates` costs at a time."""
+    def initial_theta(self, overrides: dict[str, Any], key: Array) -> Any:
+        """The parameters that one restart begins around."""
+        return self.theta
+
+    @property
+    def policies_per_tile(self) -> int:
         raise NotImplementedError
 
-    def for_block(
-        self, variants: Int[Array, " block"], settings: Settings, candidates: int
-    ) -> BlockCost:
+    def for_block(self, rows: Rows, candidates: int, differentiable: bool = False) -> BlockCost:
         """The cost function for one block. Work that all iterations share is done here."""
         raise NotImplementedError
 
 
 class StartSets(Struct):
-    """Sets of starts, padded to one length: set i is `points[i, :counts[i]]`."""
+    """Sets of starts: set i is `points[i, :counts[i]]`, or without points that many fresh ones."""
 
-    points: Float[Array, "sets starts state"]
-    counts: Int[Array, " sets"]
+    points: Float[Array, "sets longest state"] | None
+    counts: Int[Array, " sets"] | Any
+    longest: int
 
     @staticmethod
     def of(*sets: Any) -> "StartSets":
@@ -62,8 +65,11 @@ class StartSets(Struct):
         longest = max(map(len, sets))
         module = jnp if any(isinstance(rows, jax.Array) for rows in sets) else np
         points = [module.pad(rows, ((0, longest - len(rows)), (0, 0))) for rows in sets]
-        counts: Any = np.array([len(rows) for rows in sets], np.int32)
-        return StartSets(module.stack(points), counts)
+        return StartSets(module.stack(points), np.array(list(map(len, sets)), np.int32), longest)
+
+    @staticmethod
+    def fresh(*counts: int) -> "StartSets":
+        return StartSets(None, np.array(counts, np.int32), int(max(counts)))
 
 
 class RolloutCost(Objective):
@@ -72,160 +78,147 @@ class RolloutCost(Objective):
     plant: Plant
     policy: Policy
     starts: StartSets
-    horizon: int = static()
-    fresh: bool = static(default=False)
-    """Whether `starts` gives only their number, and the plant draws them at each iteration."""
+    horizon: int
+    draws_theta: bool = False
+    """Whether each restart has the policy make first parameters of its own."""
+
+    @property
+    def theta(self) -> Any:
+        return self.policy.theta
+
+    def initial_theta(self, overrides: dict[str, Any], key: Array) -> Any:
+        loop = with_overrides(ClosedLoop(self.plant, self.policy), overrides)
+        if THETA in overrides or not self.draws_theta:
+            return loop.policy.theta
+        drawn = as_theta(loop.policy.replace(theta=None).initial_theta(loop.plant, key))
+        return cast_reals(drawn, real_dtype(self.theta))
 
     @property
     def tiling(self) -> Tiling:
-        return plan_tiles(self.starts.points.shape[1])
+        return plan_tiles(self.starts.longest, count_numbers(self.theta))
 
-    def initial_theta(self) -> Float[Array, "*theta"]:
-        return self.policy.theta
+    @property
+    def policies_per_tile(self) -> int:
+        return self.tiling.policies
 
-    def block_size(self, candidates: int) -> int:
-        return max(1, self.tiling.policies // candidates)
-
-    def for_block(
-        self, variants: Int[Array, " block"], settings: Settings, candidates: int
-    ) -> BlockCost:
-        longest, tiling = self.starts.points.shape[1], self.tiling
-        if candidates * longest * self.horizon >= 2**32:
+    def for_block(self, rows: Rows, candidates: int, differentiable: bool = False) -> BlockCost:
+        tiling, block = self.tiling._replace(differentiable=differentiable), len(rows.numbers)
+        if candidates * self.starts.longest * self.horizon >= 2**32:
             raise InputError("one iteration's probes x starts x horizon must be under 2^32")
 
         def by_tile_row(per_restart: Array) -> Array:
             return in_groups(jnp.repeat(per_restart, candidates, 0), tiling.policies)
 
         starts = None
-        if not self.fresh:
+        if self.starts.points is not None:
             # A lone restart's candidates share its starts, so those need no copies.
-            points = self.starts.points[variants]
-            rows = points[None] if len(points) == 1 else by_tile_row(points)
-            starts = jax.vmap(lambda row: to_tiles(row, tiling))(rows)
-        counts, shared = jax.tree.map(by_tile_row, (self.starts.counts[variants], settings))
+            points = self.starts.points[rows.start_sets]
+            grids = points[None] if block == 1 else by_tile_row(points)
+            starts = jax.vmap(lambda grid: to_tiles(grid, tiling))(grids)
+        # A start set of -1 is empty, which lets a row sit a call out.
+        counts = jnp.where(rows.start_sets < 0, 0, self.starts.counts[rows.start_sets])
+        overrides = {path: value for path, value in rows.overrides.items() if path != THETA}
+        counts, overrides = jax.tree.map(by_tile_row, (counts, overrides))
 
         def tile_row(row: Any) -> tuple[Array, Array]:
             place, *rest = row
-            return self._mean_costs(None if starts is None else starts[place % len(starts)], *rest)
+            return self._means(
+                tiling, None if starts is None else starts[place % len(starts)], *rest
+            )
 
         def costs(thetas: Any, keys: Array) -> tuple[Array, Array]:
             grouped = jax.tree.map(
                 lambda leaf: in_groups(leaf.reshape(-1, *leaf.shape[2:]), tiling.policies), thetas
             )
-            random = self.fresh or self.plant.noisy
+            random = starts is None or self.plant.noisy
             words = by_tile_row(jax.random.key_data(keys)) if random else None
-            work = jnp.arange(len(counts)), shared | {THETA: grouped}, words, counts
+            work = jnp.arange(len(counts)), overrides | {THETA: grouped}, words, counts
             means, steps = jax.tree.map(
-                lambda leaf: leaf.ravel()[: len(variants) * candidates].reshape(-1, candidates),
+                lambda leaf: leaf.ravel()[: block * candidates].reshape(-1, candidates),
                 jax.lax.map(tile_row, work),
             )
             return means, steps.sum(-1, dtype=jnp.uint32)
 
         return costs
 
-    def _mean_costs(
+    def _means(
         self,
+        tiling: Tiling,
         starts: Float[Array, "tiles state lanes"] | None,
-        settings: dict[str, Any],
+        overrides: dict[str, Any],
         words: UInt32[Array, "policies 2"] | None,
         counts: Int[Array, " policies"],
     ) -> tuple[Float[Array, " policies"], UInt32[Array, " policies"]]:
-        tiling, loop = self.tiling, Loop(self.plant, self.policy)
-        own, by_start = policies_to_lanes(settings, tiling), (tiling.starts, tiling.policies)
+        """Each of one tile's policies' mean cost, and its live steps."""
+        loop, by_start = ClosedLoop(self.plant, self.policy), (tiling.starts, tiling.policies)
+        in_lanes = policies_to_lanes(overrides, tiling)
+        tiles: Any = math.ceil(self.starts.longest / tiling.starts)
+        exact = tiles > 1024
 
-        def add_tile(tile: Any, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        def add_tile(tile: Any, totals: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
             episodes = tile * tiling.starts + jnp.arange(tiling.starts)[:, None]
             keys = None
             if words is not None:
-                keys = once(episode_words(words.T[:, None], episodes).reshape(2, -1))
+                keys = compute_once(episode_words(words.T[:, None], episodes).reshape(2, -1))
             points, used = None if starts is None else starts[tile], (episodes < counts).ravel()
-            cost, steps, _ = run_tile(loop, own, points, keys, used, self.horizon, tiling)
-            return totals[0] + cost, totals[1] + steps.astype(jnp.uint32)
+            lanes = run_tile(loop, in_lanes, points, keys, used, self.horizon, tiling)
+            cost, rest, steps = totals
+            cost, rest = (
+                add_exactly(cost, lanes.cost + rest) if exact else (cost + lanes.cost, None)
+            )
+            return cost, rest, steps + lanes.steps.astype(jnp.uint32)
 
-        dtype = self.starts.points.dtype
-        nothing = jnp.zeros(tiling.width, dtype), jnp.zeros(tiling.width, jnp.uint32)
-        if tiling.starts >= self.starts.points.shape[1]:
-            cost, steps = add_tile(0, nothing)
+        zeros = jnp.zeros(tiling.width, real_dtype(self.theta))
+        first = zeros, zeros if exact else None, jnp.zeros(tiling.width, jnp.uint32)
+        if tiles == 1:
+            cost, _, steps = add_tile(0, first)
         else:
-            tiles = (counts.max() + tiling.starts - 1) // tiling.starts
-            cost, steps = jax.lax.fori_loop(0, tiles, add_tile, nothing)
-        sound = jax.vmap(lambda own: is_sound(*loop.own(own)))(settings)
-        sound &= all_finite(self.starts.points)
-        means = jnp.where(sound, cost.reshape(by_start).sum(0) / counts, jnp.nan)
+            needed = (counts.max() + tiling.starts - 1) // tiling.starts
+            last = tiles if tiling.differentiable else needed
+            cost, _, steps = jax.lax.fori_loop(0, last, add_tile, first)
+        finite = jax.vmap(lambda values: loop.bind(values).is_finite())(overrides)
+        means = jnp.where(finite, cost.reshape(by_start).sum(0) / jnp.maximum(counts, 1), jnp.nan)
         return means, steps.reshape(by_start).sum(0, dtype=jnp.uint32)
 
 
 def rollout_cost(
-    plant: Plant, policy: Policy, starts: ArrayLike | StartSets, horizon: int
+    plant: Plant | str, policy: Policy | str, starts: ArrayLike | StartSets, horizon: int
 ) -> RolloutCost:
-    """The objective "mean cost of `policy` from `starts[K, state]`", as a function of its theta.
+    """The objective "mean cost of `policy` on `plant`, over `horizon` steps from `starts[K, state]`".
 
-    A search begins around `policy.theta`, in the precision of `starts`. If `starts` is a number,
+    A search begins around the policy's theta, in the precision of `starts`. If `starts` is a number,
     the plant draws that many afresh at each iteration, and the precision is theta's.
     """
+    plant, policy = resolve("plant", plant, Plant), resolve("policy", policy, Policy)
     require_count("horizon", horizon, MAX_HORIZON)
-    fresh, theta = isinstance(starts, int | np.integer), theta_of(plant, policy)
     if isinstance(starts, int | np.integer):
         require_count("starts", starts, 2**24)
-        starts = np.zeros((starts, plant.state_size), theta.dtype)
+        starts = StartSets.fresh(int(starts))
     sets = starts if isinstance(starts, StartSets) else StartSets.of(as_starts(plant, starts))
-    theta = theta.astype(real_dtype(sets.points))
-    return RolloutCost(plant, policy.replace(theta=theta), sets, horizon, fresh)
+    theta = theta_of(plant, policy)
+    theta = cast_reals(theta, real_dtype(theta if sets.points is None else sets.points))
+    return RolloutCost(plant, policy.replace(theta=theta), sets, int(horizon), policy.theta is None)
 
 
 class FunctionCost(Objective):
     """Any JAX function of one theta. See `function_cost`."""
 
-    theta: Float[Array, "*theta"]
-    function: Callable[[Array], Array] = static()
+    first_theta: Any
+    function: Callable[[Any], Array]
 
-    def initial_theta(self) -> Float[Array, "*theta"]:
-        return self.theta
+    @property
+    def theta(self) -> Any:
+        return self.first_theta
 
-    def block_size(self, candidates: int) -> int:
-        return max(1, plan_tiles(1).policies // candidates)
+    @property
+    def policies_per_tile(self) -> int:
+        return plan_tiles(1, count_numbers(self.theta)).policies
 
-    def for_block(
-        self, variants: Int[Array, " block"], settings: Settings, candidates: int
-    ) -> BlockCost:
-        no_steps = jnp.zeros(variants.shape, jnp.uint32)
+    def for_block(self, rows: Rows, candidates: int, differentiable: bool = False) -> BlockCost:
+        no_steps = jnp.zeros(len(rows.numbers), jnp.uint32)
         return lambda thetas, keys: (jax.vmap(jax.vmap(self.function))(thetas), no_steps)
 
 
-def function_cost(function: Callable[[Array], Array], theta: ArrayLike) -> FunctionCost:
+def function_cost(function: Callable[[Any], Array], theta: Any) -> FunctionCost:
     """The objective `function(theta)`. A search begins around `theta`, in its precision."""
     return FunctionCost(as_theta(theta), function)
-
-
-def score(
-    objective: Objective, thetas: ArrayLike, variants: Any = None, seed: ArrayLike = 0
-) -> Float[Array, " rows"]:
-    """The objective at each of `thetas[rows, ...]`, on every device.
-
-    `variants[rows]` gives each row's set of starts; by default, the first. Fresh starts and noise
-    follow from `seed`, and are the same for all rows.
-    """
-    rows, theta = as_theta(thetas), objective.initial_theta()
-    if rows.shape[1:] != theta.shape or len(rows) == 0:
-        raise InputError(f"thetas must be rows of shape {theta.shape}, not {rows.shape}")
-    variants = np.zeros(len(rows), np.int32) if variants is None else variants
-    objective, rows = cast_reals((objective, rows), real_dtype(theta))
-    return score_rows(*replicate((objective, as_word("seed", seed), (rows, variants, {}))))[0]
-
-
-@jax.jit
-def score_rows(
-    objective: Objective, seed: Array, rows: tuple[Any, Array, Settings]
-) -> tuple[Float[Array, " rows"], UInt32[Array, " rows"]]:
-    """The cost and the live steps of each row's theta, variant and settings."""
-
-    def work(shared: tuple[Objective, Array], rows: Any) -> tuple[Array, Array]:
-        (objective, seed), (thetas, variants, settings) = shared, rows
-        # No restart has this number, so no search has trained on these draws.
-        key = restart_keys(seed, jnp.uint32(MAX_SEED))
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, variants)
-        alone = jax.tree.map(lambda leaf: leaf[:, None], thetas)
-        costs, steps = objective.for_block(variants, settings, 1)(alone, keys)
-        return costs[:, 0], steps
-
-    return map_blocks(work, (objective, seed), rows, objective.block_size(1), in_turn=True)

@@ -1,325 +1,195 @@
-"""Online learning: many agents, each acting and updating in its own run of trials.
-
-Agents step in bursts. One whose trial ends waits for the end of the burst, where all that is rare
-happens: drawing a start, noting the trial's length, and the learner's dense work.
-"""
+"""Online learning for many agents at once: as two jitted calls, and as a trainer."""
 
 import functools
-import math
+import re
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, UInt32
 
-from jaxctl.engine.devices import map_blocks, replicate, split_rows
-from jaxctl.engine.randomness import as_word, restart_keys, to_key
-from jaxctl.engine.rollout import MAX_HORIZON, all_finite, any_nan
-from jaxctl.engine.tiling import agents_per_tile
-from jaxctl.errors import require_count
-from jaxctl.plants.base import Plant, State
-from jaxctl.policies.base import Policy
-from jaxctl.struct import Struct, as_array, cast_reals, once, select, static, with_settings
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import checked, resolve
+from jaxctl.core.randomness import as_seed, as_word
+from jaxctl.core.ranges import require_count
+from jaxctl.core.resources import require_memory
+from jaxctl.core.struct import field_at
+from jaxctl.core.totals import Counter
+from jaxctl.core.trees import (
+    all_finite,
+    as_array,
+    cast_reals,
+    count_bytes,
+    count_rows,
+    real_dtype,
+    select,
+)
+from jaxctl.engine.agents import Agents, Learning, Trials
+from jaxctl.engine.devices import devices_for, map_blocks, replicate, split_rows
+from jaxctl.engine.episodes import ClosedLoop
+from jaxctl.engine.tiling import CPU_WIDTH, rows_per_block
+from jaxctl.engine.trainer import Reading, Rows, Trainer, resized, state_of_one
+from jaxctl.learners.online.base import GreedyPolicy, OnlineLearner
+from jaxctl.plants.base import Plant
 
-# The streams of one agent's randomness.
-_INITIAL, _STARTS, _EXPLORATION, VALIDATION, TEST = range(5)
-
-
-class Transition(NamedTuple):
-    step: Int[Array, ""]
-    """Steps taken earlier in this trial."""
-    note: Any
-    """What `act` wanted kept."""
-    cost: Float[Array, ""]
-    next_observation: Any
-    done: Bool[Array, ""]
-    """True only if the plant ended the trial: a learner bootstraps through a time-out."""
-    live: Bool[Array, ""]
-    """False while the agent waits. Such a step must teach nothing."""
-
-
-class OnlineLearner(Struct):
-    """A learner that acts and updates step by step, written for one agent.
-
-    Its state lasts for the agent's life, and its memory for one burst. Only `settle` may
-    change a waiting agent, and then only if it took a live step.
-    """
-
-    @property
-    def burst(self) -> int:
-        """Steps between two calls of `settle`."""
-        return 16
-
-    @property
-    def cpu_tiles(self) -> tuple[int, int]:
-        """How many agents step together on a core: while learning, and once frozen."""
-        return 64, 64
-
-    def for_plant(self, plant: Plant) -> "OnlineLearner":
-        """The learner for `plant`. One that takes its ranges from the plant does so here."""
-        return self
-
-    def init(self, plant: Plant, key: Array, dtype: DTypeLike) -> Any:
-        raise NotImplementedError
-
-    def begin(self, plant: Plant, state: Any, observation: Any, new_trial: Array) -> Any:
-        """The memory at the start of a burst."""
-        return ()
-
-    def ready(self, state: Any) -> Any:
-        """False makes the agent wait for `settle`."""
-        return True
-
-    def act(
-        self, plant: Plant, state: Any, memory: Any, observation: Any, key: Array
-    ) -> tuple[Array, Any]:
-        """The plant's input, and a note for `update` and `settle`."""
-        raise NotImplementedError
-
-    def update(
-        self, plant: Plant, state: Any, memory: Any, transition: Transition
-    ) -> tuple[Any, Any]:
-        """Learn from one step. Gives the next state and memory."""
-        return state, memory
-
-    def settle(
-        self,
-        plant: Plant,
-        state: Any,
-        memory: Any,
-        burst: Transition,
-        observation: Any,
-        over: Array,
-    ) -> Any:
-        """Learn from a burst of steps that ended at `observation`, and with the trial if `over`."""
-        return state
-
-    def theta(self, plant: Plant, state: Any) -> Any:
-        """A frozen copy of what the agent has learned."""
-        raise NotImplementedError
-
-    def policy(self, plant: Plant, theta: Any) -> Policy:
-        """The greedy policy of such a copy."""
-        raise NotImplementedError
+_ACCELERATOR_AGENTS = 2**16
 
 
-class Trials(Struct):
-    """How long trials last and how many there are.
+class OnlineState(NamedTuple):
+    agents: Agents
+    clock: UInt32[Array, " agents"]
+    """Steps so far, waiting ones too, modulo 2^32."""
+    forget: Bool[Array, " agents"]
+    """Set this to have an agent forget all that it has learned."""
 
-    Where `done` is a failure, a trial that lasts `steps` is a success.
-    """
 
-    steps: int = static(default=1_000_000)
-    count: int = static(default=2000)
-    points: int = static(default=2000)
-    """The most that a learning curve holds."""
+class OnlineTrainer(Trainer):
+    """An iteration is one step. Those of waiting for a burst's end count if `counts_waiting`."""
 
-    def __post_init__(self) -> None:
-        require_count("a trial's steps", self.steps, MAX_HORIZON)
-        require_count("the count of trials", self.count, 2**30)
+    learning: Learning
+    seed: Any
+    counts_waiting: bool = True
+    tile: int | None = None
 
     @property
-    def per_point(self) -> int:
-        """Trials that share one point of a learning curve."""
-        return math.ceil(self.count / self.points)
+    def loop(self) -> ClosedLoop:
+        return ClosedLoop(self.learning.plant, GreedyPolicy(None, self.learning.learner))
+
+    def loop_overrides(self, overrides: dict[str, Any]) -> dict[str, Any]:
+        return {
+            re.sub(r"^learner\.", "policy.learner.", p): value for p, value in overrides.items()
+        }
+
+    def rows_per_block(self, rows: Rows) -> int:
+        agent = state_of_one(self, rows).agents
+        return self.tile or agents_per_tile(self.learning, agent, len(rows.numbers))
+
+    def begin(self, rows: Rows) -> OnlineState:
+        agents = jax.vmap(self.learning.new_agent, (None, 0, 0))(
+            self.seed, rows.numbers, rows.overrides
+        )
+        return OnlineState(agents, agents.live_steps, jnp.zeros_like(agents.diverged))
+
+    def advance(self, rows: Rows, state: OnlineState, iterations: Array) -> OnlineState:
+        (agents, clock, forget), burst = state, self.learning.learner.burst
+        first = jax.vmap(self.learning.first_state)(agents.key, agents.settings)
+        agents = agents._replace(state=jax.vmap(select)(forget, first, agents.state))
+        agents = self.learning.learn(agents, iterations, self.counts_waiting)
+        clock += (iterations + burst - 1) // burst * burst
+        return OnlineState(agents, clock, jnp.zeros_like(forget))
+
+    def read(self, rows: Rows, state: OnlineState) -> Reading:
+        agents, theta = state.agents, jax.vmap(self.learning.theta)(state.agents)
+        diverged = agents.diverged | ~jax.vmap(all_finite)(theta)
+        iteration = state.clock if self.counts_waiting else agents.live_steps
+        stopped, steps = ~self.learning.can_learn(agents) | diverged, agents.live_steps
+        return Reading(theta, iteration, stopped, diverged, Counter(0 * steps, steps))
 
 
-class Agents(NamedTuple):
-    """Each array has one row for each agent."""
-
-    key: UInt32[Array, "agents 2"]
-    settings: dict[str, Array]
-    """Each agent's own values for fields such as "learner.discount" or "plant.gravity"."""
-    state: Any
-    x: State
-    trial: Int[Array, " agents"]
-    """Trials finished."""
-    step: Int[Array, " agents"]
-    """Steps into the current trial."""
-    live_steps: UInt32[Array, " agents"]
-    """Learning steps so far, modulo 2^32."""
-    success: Int[Array, " agents"]
-    """The number of the first successful trial, counted from 1; or -1."""
-    diverged: Bool[Array, " agents"]
-    """Whether the plant's state stopped being finite. Such an agent learns no more."""
-    curve: Int[Array, "agents points"]
-    """Each finished trial's steps; with many trials, the most in each `Trials.per_point`."""
+@jax.jit
+def _first_memory(learning: Learning, agents: Agents) -> Any:
+    return jax.vmap(learning._begin_burst)(agents)[0]
 
 
-class Setup(NamedTuple):
-    plant: Plant
-    learner: OnlineLearner
-
-    def own(self, settings: dict[str, Array]) -> "Setup":
-        """One agent's plant and learner."""
-        plant, learner = with_settings(self, settings)
-        return Setup(plant, learner.for_plant(plant))
+def has_vector_memory(learning: Learning, agent: Agents) -> bool:
+    """Whether each step works on vectors, as a network's does. A few agents then fill a core."""
+    return any(leaf.ndim > 1 for leaf in jax.tree.leaves(_first_memory.eval_shape(learning, agent)))
 
 
-def stream(key: UInt32[Array, "2"], name: Any, index: Any) -> Array:
-    return jax.random.fold_in(jax.random.fold_in(to_key(key), name), index)
+def agents_per_tile(learning: Learning, agent: Agents, count: int) -> int:
+    """How many of `count` agents, shaped like this one, learn together."""
+    # A state of several arrays means dense work between bursts, which a wide tile cannot speed up.
+    on_a_core = CPU_WIDTH if jax.tree_util.all_leaves([agent.state]) else 16
+    on_a_core = 8 if has_vector_memory(learning, agent) else on_a_core
+    return rows_per_block(on_a_core, _ACCELERATOR_AGENTS, count_bytes(agent), count)
+
+
+def as_learning(plant: Any, learner: Any, trials: Trials, dtype: DTypeLike) -> Learning:
+    """A caller's plant and learner, checked against each other."""
+    plant, learner = resolve("plant", plant, Plant), resolve("learner", learner, OnlineLearner)
+    learner.require_fit(plant)
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    return cast_reals(Learning(plant, learner, trials, dtype), dtype)
+
+
+def agent_rows(learning: Learning, restarts: Any, settings: dict[str, Any] | None) -> Rows:
+    """A caller's `restarts` and `settings`, checked."""
+    if np.ndim(restarts) == 0:
+        require_count("restarts", restarts, 2**24)
+        restarts = np.arange(restarts)
+    overrides = {}
+    for path, values in (settings or {}).items():
+        values = checked(path, field_at(learning, path, "setting")[1], as_array(values))
+        if np.shape(values)[:1] != (len(restarts),):
+            raise InputError(f"{path} needs one value for each of the {len(restarts):,} agents")
+        overrides[path] = values.astype(learning.dtype)
+    return Rows.of(as_word("restarts", restarts), 0, overrides)
 
 
 def new_agents(
-    plant: Plant,
-    learner: OnlineLearner,
+    plant: Plant | str,
+    learner: OnlineLearner | str,
     restarts: int | ArrayLike,
     seed: ArrayLike = 0,
     trials: Trials = Trials(),
     settings: dict[str, Any] | None = None,
     dtype: DTypeLike = np.float32,
 ) -> Agents:
-    """Agents that know nothing yet. `restarts` is their count, or each one's restart number."""
-    if isinstance(restarts, int):
-        require_count("restarts", restarts, 2**24)
-        restarts = np.arange(restarts)
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-    own = {path: as_array(values).astype(dtype) for path, values in (settings or {}).items()}
-    shared = cast_reals(Setup(plant, learner), dtype), as_word("seed", seed)
-    return _new_agents(*replicate((shared, (as_word("restarts", restarts), own))), trials, dtype)
+    """Agents of `learner` that know nothing of `plant` yet, for `learn` with the same `trials`.
+
+    `restarts` is their count, or each one's restart number; their randomness follows from that and
+    `seed`. `settings` gives each its own value of a field, as {"learner.discount": values[agents]}.
+    `dtype` is their precision.
+    """
+    learning = as_learning(plant, learner, trials, dtype)
+    trainer, rows = OnlineTrainer(learning, as_seed(seed)), agent_rows(learning, restarts, settings)
+    block, devices = _placement(learning, state_of_one(trainer, rows).agents, rows)
+    return _new_agents(*replicate((trainer, rows), devices), block, devices)
+
+
+def _placement(learning: Learning, agent: Agents, rows: Any) -> tuple[int, int | None]:
+    """The size of a tile, and the devices to use."""
+    count, size = count_rows(rows), count_bytes(agent)
+    block = agents_per_tile(learning, agent, count)
+    devices = devices_for(count, block, size)
+    copies = 1 if devices or count % jax.local_device_count() == 0 else jax.local_device_count()
+    require_memory(3 * copies * count * size, f"{count:,} agents", on_device=True)
+    return block, devices
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _new_agents(shared: Any, rows: Any, trials: Trials, dtype: np.dtype) -> Agents:
-    def one(shared: tuple[Setup, Array], row: tuple[Array, dict[str, Array]]) -> Agents:
-        return new_agent(*shared, *row, trials, dtype)
-
-    return map_blocks(jax.vmap(one, (None, 0)), shared, rows, agents_per_tile(16))
-
-
-def new_agent(
-    setup: Setup, seed: Array, number: Array, settings: Any, trials: Trials, dtype: np.dtype
-) -> Agents:
-    plant, learner = setup.own(settings)
-    key = jax.random.key_data(restart_keys(seed, number))
-    return Agents(
-        key,
-        settings,
-        state=learner.init(plant, stream(key, _INITIAL, 0), dtype),
-        x=cast_reals(plant.reset(stream(key, _STARTS, 0)), dtype),
-        trial=jnp.int32(0),
-        step=jnp.int32(0),
-        live_steps=jnp.uint32(0),
-        success=jnp.int32(-1),
-        diverged=any_nan(plant),
-        curve=jnp.zeros(math.ceil(trials.count / trials.per_point), jnp.int32),
-    )
-
-
-def thetas(setup: Setup, agents: Agents) -> Any:
-    """A frozen copy of what each agent has learned."""
-
-    def theta(agent: Agents) -> Any:
-        plant, learner = setup.own(agent.settings)
-        return learner.theta(plant, agent.state)
-
-    return jax.vmap(theta)(agents)
+def _new_agents(trainer: OnlineTrainer, rows: Rows, block: int, devices: int | None) -> Agents:
+    return map_blocks(OnlineTrainer.begin, trainer, rows, block, devices=devices).agents
 
 
 def learn(
-    plant: Plant,
-    learner: OnlineLearner,
+    plant: Plant | str,
+    learner: OnlineLearner | str,
     agents: Agents,
     steps: ArrayLike,
     trials: Trials = Trials(),
     tile: int | None = None,
 ) -> Agents:
-    """Let every agent learn for `steps` more steps, rounded up to whole bursts, on every device.
+    """Let `agents` learn for `steps` more steps, rounded up to whole bursts, on every device.
 
-    `steps` may differ from agent to agent. Waiting for a burst's end counts towards it.
+    `steps` may differ from agent to agent, and waiting for a burst's end counts towards it. `tile`
+    is how many agents step together. The other arguments are those of `new_agents`.
+
+    >>> agents = jaxctl.new_agents("cart_pole", "tabular", restarts=4)
+    >>> bool(jaxctl.learn("cart_pole", "tabular", agents, steps=1000).trial.min() > 0)
+    True
     """
-    count, dtype = len(agents.trial), jax.tree.leaves(agents.x)[0].dtype
-    budget = as_word("steps", steps, 2**31) + np.zeros(count, np.uint32)
-    arguments = replicate(cast_reals(Setup(plant, learner), dtype)), split_rows((agents, budget))
-    return learn_rows(*arguments, trials, tile or agents_per_tile(learner.cpu_tiles[0], count))
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def learn_rows(
-    setup: Setup, rows: tuple[Agents, Array], trials: Trials, tile: int, live: bool = False
-) -> Agents:
-    """Each row's budget is its steps from now, or with `live` the `live_steps` to stop at."""
-
-    def learn_tile(setup: Setup, rows: tuple[Agents, Array]) -> Agents:
-        agents, budget = rows
-
-        def active(time: Array, agents: Agents) -> Array:
-            spent = agents.live_steps if live else time
-            return (spent < budget) & (agents.trial < trials.count) & ~agents.diverged
-
-        def burst(carry: tuple[Array, Agents]) -> tuple[Array, Agents]:
-            time, agents = carry
-            agents = run_burst(setup, trials, agents, active(time, agents))[0]
-            return time + setup.learner.burst, agents
-
-        # One predicate for the tile: a vmapped loop would select over every table at every step.
-        first = jnp.uint32(0), agents
-        return jax.lax.while_loop(lambda carry: active(*carry).any(), burst, first)[1]
-
-    return map_blocks(learn_tile, setup, rows, tile)
-
-
-def run_burst(
-    setup: Setup, trials: Trials, agents: Agents, active: Bool[Array, " agents"], pushes: Any = None
-) -> tuple[Agents, Transition, State]:
-    """The agents after one burst, with its transitions and states as [steps, agents].
-
-    `pushes`, shaped like those states, are added to them.
-    """
-
-    def begin(agent: Agents) -> tuple[Any, Array]:
-        plant, learner = setup.own(agent.settings)
-        memory = learner.begin(plant, agent.state, plant.observe(agent.x), agent.step == 0)
-        return memory, jax.random.key_data(stream(agent.key, _EXPLORATION, agent.trial))
-
-    def step(agent: Agents, memory: Any, running: Array, key: Array, push: Any) -> Any:
-        plant, learner = setup.own(agent.settings)
-        live = running & (agent.step < trials.steps) & learner.ready(agent.state)
-        key = jax.random.fold_in(to_key(key), agent.step)
-        u, note = learner.act(plant, agent.state, memory, plant.observe(agent.x), key)
-        x = once(plant.advance(agent.x, u, lambda: jax.random.fold_in(key, 0)))
-        x = x if push is None else jax.tree.map(jnp.add, x, push)
-        done = jnp.asarray(plant.done(x))
-        cost = jnp.asarray(plant.cost(agent.x, u, x), jax.tree.leaves(x)[0].dtype)
-        transition = Transition(agent.step, note, cost, plant.observe(x), done, live)
-        state, memory = learner.update(plant, agent.state, memory, transition)
-        agent = agent._replace(
-            state=state,
-            x=select(live, x, agent.x),
-            step=agent.step + live,
-        )
-        return (agent, memory, running & ~(live & done)), (transition, x)
-
-    def finish(agent: Agents, memory: Any, running: Array, active: Array, burst: Any) -> Agents:
-        plant, learner = setup.own(agent.settings)
-        timed_out = running & (agent.step >= trials.steps)
-        over, sound = active & (~running | timed_out), all_finite(agent.x)
-        state = learner.settle(plant, agent.state, memory, burst, plant.observe(agent.x), over)
-        trial = agent.trial + over
-        x = cast_reals(plant.reset(stream(agent.key, _STARTS, trial)), burst.cost.dtype)
-        succeeded = timed_out & sound & (agent.success < 0) & (not plant.done_is_goal)
-        point = jnp.minimum(agent.trial, trials.count - 1) // trials.per_point
-        return agent._replace(
-            state=state,
-            x=select(over, x, agent.x),
-            trial=trial,
-            step=jnp.where(over, 0, agent.step),
-            success=jnp.where(succeeded, trial, agent.success),
-            diverged=agent.diverged | ~sound,
-            curve=agent.curve.at[point].max(
-                jnp.where(over, agent.step, 0), mode="promise_in_bounds"
-            ),
-        )
-
-    memories, keys = jax.vmap(begin)(agents)
-    (after, memories, running), (burst, states) = jax.lax.scan(
-        lambda carry, push: jax.vmap(step)(carry[0], carry[1], carry[2], keys, push),
-        (agents, memories, active),
-        pushes,
-        length=setup.learner.burst,
+    learning = as_learning(plant, learner, trials, real_dtype((agents.x, agents.state)))
+    budget = as_word("steps", steps, 2**31) + np.zeros(len(agents.trial), np.uint32)
+    block, devices = _placement(learning, resized(agents, 1), agents)
+    require_count("tile", block := block if tile is None else tile, 2**24)
+    return _learn(
+        replicate(learning, devices), split_rows((agents, budget), devices), block, devices
     )
-    live_steps = agents.live_steps + (after.step - agents.step).astype(jnp.uint32)
-    agents = jax.vmap(finish, (0, 0, 0, 0, 1))(after, memories, running, active, burst)
-    return agents._replace(live_steps=live_steps), burst, states
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _learn(learning: Learning, rows: Any, tile: int, devices: int | None) -> Agents:
+    return map_blocks(lambda job, rows: job.learn(*rows), learning, rows, tile, devices=devices)

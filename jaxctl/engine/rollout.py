@@ -1,154 +1,106 @@
-"""Closed-loop episodes: one step of one lane, and a tile of lanes run to the end."""
+"""A tile of episodes run to their end: as fast as possible, or so that JAX can differentiate it."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxctl.box import unflatten, variables
-from jaxctl.engine.randomness import Words, restart_keys, to_key
+from jaxctl.core.trees import unflatten, variables
+from jaxctl.engine.episodes import ClosedLoop, Lane, bank_cost, begin_lane, step_and_hold, step_lane
 from jaxctl.engine.tiling import Tiling
-from jaxctl.plants.base import Plant, State
-from jaxctl.policies.base import Policy
-from jaxctl.struct import with_settings
 
-# Past 2^24, adding a unit cost no longer changes a float32 total.
-MAX_HORIZON = 2**24
-THETA = "policy.theta"
+# A short vector is carried as its scalars, so that no step has to copy them into one array.
 _MOST_PIECES = 8
+# A float32 sum of this many terms is right to 0.003%.
+_LONGEST_PLAIN_SUM = 1024
 
-
-class Episodes(NamedTuple):
-    cost: Float[Array, "*episodes"]
-    """Total cost. NaN if the plant, the policy or the state was not finite."""
-    steps: Int[Array, "*episodes"]
-    done: Bool[Array, "*episodes"]
-    """Whether the plant ended the episode. False for a time-out and for NaN."""
-
-
-class Loop(NamedTuple):
-    plant: Plant
-    policy: Policy
-
-    def own(self, settings: Mapping[str, Any]) -> "Loop":
-        """One lane's plant and policy. Its `settings` are at paths such as `THETA`."""
-        plant, policy = with_settings(self, settings)
-        return Loop(plant, policy.for_plant(plant))
-
-
-class Lane(NamedTuple):
-    x: State
-    memory: Any
-    running: Bool[Array, ""]
-    cost: Float[Array, ""]
-    steps: Int[Array, ""]
-    luck: UInt32[Array, ""] | None
-    """The seed of a noisy plant's episode."""
-
-
-def begin_lane(
-    plant: Plant, policy: Policy, start: Float[Array, " state"] | None, key: Words | None
-) -> Lane:
-    """`key` decides the episode's noise, and without a `start` that too."""
-    if start is None:
-        start = plant.to_row(plant.reset(to_key(key)))
-        start = start.astype(jax.tree.leaves(policy.theta)[0].dtype)
-    x, nothing = plant.to_state(start), jnp.zeros((), start.dtype)
-    luck = None
-    if plant.noisy:
-        luck = jax.random.bits(jax.random.fold_in(to_key(key), 0), dtype=jnp.uint32)
-    running = jnp.logical_not(plant.done(x))
-    return Lane(x, policy.begin(policy.observe(plant, x)), running, nothing, jnp.int32(0), luck)
-
-
-def step_lane(plant: Plant, policy: Policy, lane: Lane, in_time: Any = True) -> tuple[Lane, Array]:
-    """One step, and its input. A finished lane's state drifts on unread: freezing it costs time."""
-    memory, u = policy.step(lane.memory, policy.observe(plant, lane.x))
-    x = plant.advance(lane.x, u, lambda: restart_keys(lane.luck, lane.steps))
-    live = lane.running & in_time
-    cost = jnp.where(live, lane.cost + plant.cost(lane.x, u, x), lane.cost)
-    ends = _arrived(plant, x) if plant.done_is_goal else plant.done(x)
-    running = lane.running & ~jnp.logical_and(ends, in_time)
-    return Lane(x, memory, running, cost, lane.steps + live, lane.luck), u
-
-
-def _arrived(plant: Plant, x: State) -> Bool[Array, ""]:
-    """`done`, unless an overflow made it so. Testing what it does not read would slow each step."""
-    traced = jax.make_jaxpr(plant.done)(x).jaxpr
-    used = {id(value) for equation in traced.eqns for value in equation.invars}
-    leaves = zip(jax.tree.leaves(x), traced.invars, strict=True)
-    first, *rest = variables([leaf for leaf, value in leaves if id(value) in used] or 0.0)
-    return jnp.logical_and(plant.done(x), jnp.abs(sum(rest, first)) < jnp.inf)
-
-
-def all_finite(tree: Any) -> Bool[Array, ""]:
-    flags = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]
-    return jax.tree.reduce(jnp.logical_and, flags, jnp.bool_(True))
-
-
-def any_nan(settings: Any) -> Bool[Array, ""]:
-    """NaN compares false, so a NaN limit would otherwise act like a number.
-
-    An infinite setting is allowed: it switches a limit off.
-    """
-    joined = jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, jax.tree.leaves(settings))])
-    return jnp.isnan(joined).any()
-
-
-def is_sound(plant: Plant, policy: Policy) -> Bool[Array, ""]:
-    return all_finite(policy.theta) & ~any_nan((plant, policy.replace(theta=None)))
-
-
-def flag_unsound(episodes: Episodes, sound: Bool[Array, "..."]) -> Episodes:
-    cost = jnp.where(sound, episodes.cost, jnp.nan)
-    return Episodes(cost, episodes.steps, episodes.done & sound)
+StepAll = Callable[[Lane, Array], Lane]
 
 
 def run_tile(
-    loop: Loop,
-    own: Mapping[str, Any],
+    loop: ClosedLoop,
+    overrides: Mapping[str, Any],
     starts: Float[Array, "state lanes"] | None,
     keys: UInt32[Array, "2 lanes"] | None,
     used: Bool[Array, " lanes"],
     horizon: int,
     tiling: Tiling,
-) -> Episodes:
-    """Step a tile's lanes together until all are done. `own` comes from `policies_to_lanes`.
+) -> Lane:
+    """Step a tile's lanes together until all are done. `overrides` come from `policies_to_lanes`.
 
-    Lanes that are not `used` take no steps and cost nothing.
+    Lanes that are not `used` take no steps and cost nothing. Only the totals are returned.
     """
-    own_axis, length = None if tiling.policies == 1 else -1, min(tiling.burst, horizon)
-
-    # A short vector is carried as its scalars, so that no step has to copy them into one array.
+    lane_axis = None if tiling.policies == 1 else -1
     in_pieces = loop.plant.state_size <= _MOST_PIECES
 
     def apart(lane: Lane) -> Lane:
         return lane._replace(x=variables(lane.x)) if in_pieces else lane
 
-    def begin(own: Any, start: Array | None, key: Array | None) -> Lane:
-        return apart(begin_lane(*loop.own(own), start, key))
+    def begin(overrides: Any, start: Array | None, key: Array | None) -> Lane:
+        return apart(begin_lane(loop.bind(overrides), start, key))
 
-    def step(own: Any, lane: Lane, time: Array) -> Lane:
+    def step(overrides: Any, lane: Lane, time: Array) -> Lane:
         if in_pieces:
             lane = lane._replace(x=unflatten(loop.plant.bounds[0], lane.x))
-        return apart(step_lane(*loop.own(own), lane, horizon % length == 0 or time < horizon)[0])
+        if tiling.differentiable:
+            return apart(step_and_hold(loop.bind(overrides), lane, horizon)[0])
+        in_time = horizon % min(tiling.burst, horizon) == 0 or time < horizon
+        return apart(step_lane(loop.bind(overrides), lane, in_time)[0])
 
-    def burst(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
-        def step_all(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:
-            time, lanes = carry
-            lanes = jax.vmap(step, (own_axis, -1, None), -1)(own, lanes, time)
-            return (time + 1, lanes), None
+    lanes = jax.vmap(begin, (lane_axis, -1, -1), -1)(overrides, starts, keys)
+    lanes = lanes._replace(running=lanes.running & used, cost=jnp.where(used, lanes.cost, 0))
+    step_all = functools.partial(jax.vmap(step, (lane_axis, -1, None), -1), overrides)
+    run = _in_segments if tiling.differentiable else _in_bursts
+    return run(step_all, lanes, horizon, tiling)._replace(x=None, memory=None, noise_seed=None)
 
-        return jax.lax.scan(step_all, carry, length=length, unroll=tiling.unroll)[0]
 
-    def unfinished(carry: tuple[Array, Lane]) -> Array:
-        time, lanes = carry
-        return (time < horizon) & lanes.running.any()
+def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> Lane:
+    """Leaves as soon as a burst ends with every lane done."""
+    length, long = min(tiling.burst, horizon), horizon > _LONGEST_PLAIN_SUM
 
-    lanes = jax.vmap(begin, (own_axis, -1, -1), -1)(own, starts, keys)
-    first = jnp.int32(0), lanes._replace(running=lanes.running & used)
-    _, lanes = burst(first) if horizon == length else jax.lax.while_loop(unfinished, burst, first)
-    sound = ~lanes.running | jax.vmap(all_finite, -1)(lanes.x)
-    return flag_unsound(Episodes(lanes.cost, lanes.steps, ~lanes.running), sound)
+    def burst(carry: tuple[Array, Any, Lane]) -> tuple[Array, Any, Lane]:
+        time, total, lanes = carry
+        time, lanes = jax.lax.scan(
+            lambda now, _: ((now[0] + 1, step_all(now[1], now[0])), None),
+            (time, lanes),
+            length=length,
+            unroll=tiling.unroll,
+        )[0]
+        total, lanes = bank_cost(total, lanes) if long else (total, lanes)
+        return time, total, lanes
+
+    def unfinished(carry: tuple[Array, Any, Lane]) -> Array:
+        return (carry[0] < horizon) & carry[2].running.any()
+
+    first: Any = jnp.int32(0), jnp.zeros_like(lanes.cost) if long else None, lanes
+    _, total, lanes = (
+        burst(first) if horizon == length else jax.lax.while_loop(unfinished, burst, first)
+    )
+    return lanes._replace(cost=total + lanes.cost) if long else lanes
+
+
+def _in_segments(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> Lane:
+    """Runs about sqrt(horizon) segments. A gradient keeps where each began, and runs it again."""
+    length = math.isqrt(horizon - 1) + 1
+
+    def step(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:
+        total, lanes = carry[0], step_all(carry[1], jnp.int32(0))
+        return bank_cost(total, lanes) if horizon > _LONGEST_PLAIN_SUM else (total, lanes), None
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def segment(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:
+        def run(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
+            return jax.lax.scan(step, carry, length=length)[0]
+
+        return jax.lax.cond(carry[1].running.any(), run, lambda carry: carry, carry), None
+
+    # A lane that is over at the start has no step of its own to repeat, so it borrows a start.
+    lender = jnp.argmax(lanes.running)
+    x = jax.tree.map(lambda x: jnp.where(lanes.running, x, x[..., lender, None]), lanes.x)
+    first = jnp.zeros_like(lanes.cost), lanes._replace(x=x)
+    total, lanes = jax.lax.scan(segment, first, length=math.ceil(horizon / length))[0]
+    return lanes._replace(cost=total + lanes.cost)

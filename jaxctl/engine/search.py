@@ -7,192 +7,236 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float, Int
 
-from jaxctl.engine.counter import Counter
+from jaxctl.core.backend import on_cpu
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import resolve
+from jaxctl.core.randomness import as_seed, as_word, restart_keys
+from jaxctl.core.ranges import MAX_ITERATIONS, MAX_RESTARTS, MAX_SEED, require_count
+from jaxctl.core.resources import require_memory
+from jaxctl.core.struct import with_overrides
+from jaxctl.core.totals import Counter
+from jaxctl.core.trees import all_finite, cast_reals, count_bytes, count_numbers, real_dtype, select
 from jaxctl.engine.devices import map_blocks, replicate
-from jaxctl.engine.objectives import Objective, Settings
-from jaxctl.engine.randomness import as_word, restart_keys, to_key
-from jaxctl.errors import InputError, require_count
-from jaxctl.struct import Struct, cast_reals, on_cpu, real_dtype, select, with_settings
+from jaxctl.engine.episodes import ClosedLoop
+from jaxctl.engine.objectives import Objective
+from jaxctl.engine.tiling import rows_per_block
+from jaxctl.engine.trainer import Reading, Rows, Trainer, resized, state_of_one
+from jaxctl.learners.search.base import SearchLearner, call_with
 
-MAX_RESTARTS = 2**30
-MAX_ITERATIONS = 2**30
 _LEARNER = "learner."
 
 
-class SearchLearner(Struct):
-    """A black-box minimiser, written for one restart. Its state is any pytree."""
-
-    @property
-    def candidates(self) -> int:
-        """How many rows `ask` returns."""
-        raise NotImplementedError
-
-    def init(self, key: Array, theta: Float[Array, "*theta"]) -> Any:
-        raise NotImplementedError
-
-    def ask(self, state: Any) -> Float[Array, "candidates *theta"]:
-        """The parameters to score next."""
-        raise NotImplementedError
-
-    def tell(self, state: Any, costs: Float[Array, " candidates"]) -> Any:
-        """The next state, given the costs of what `ask` returned."""
-        raise NotImplementedError
-
-    def estimate(self, state: Any) -> Float[Array, "*theta"]:
-        """The learner's answer so far."""
-        raise NotImplementedError
-
-
 class SearchResult(NamedTuple):
-    theta: Float[Array, "restarts *theta"]
+    theta: Any
+    """Each restart's parameters: [restarts, ...] in every leaf."""
     cost: Float[Array, " restarts"]
     """The objective at `theta`; NaN for a restart that diverged."""
-    history: Float[Array, "restarts records *theta"]
-    """The estimate after each number of iterations in `record`."""
+    history: Any
+    """The estimate after each number of iterations in `record`: [restarts, records, ...]."""
     live_steps: Counter
 
 
-class Rows(NamedTuple):
-    """What sets each row of a search apart."""
-
-    numbers: Any
-    """Its restart's number. Equal numbers draw equal random numbers."""
-    variants: Any
-    settings: Settings
-
-
-class Searches(NamedTuple):
-    """Searches under way. Each array has one row for each."""
-
-    rows: Rows
-    key: UInt32[Array, "rows 2"]
-    state: Any
+class SearchState(NamedTuple):
+    learner: Any
+    iteration: Int[Array, " rows"]
+    cost: Float[Array, " rows"]
+    history: Float[Array, "rows records+1 *theta"]
     live_steps: Counter
+
+
+class SearchTrainer(Trainer):
+    """An iteration is one `ask` and `tell`. The one after the last scores the answer."""
+
+    objective: Objective
+    learner: SearchLearner
+    seed: Any
+    iterations: Any
+    record: Any
+    """The iterations at which to keep the estimate, and then -1."""
+
+    @staticmethod
+    def of(
+        objective: Objective,
+        learner: SearchLearner | str,
+        iterations: int,
+        seed: ArrayLike = 0,
+        record: Sequence[int] = (),
+    ) -> "SearchTrainer":
+        """From `search`'s arguments."""
+        require_count("iterations", iterations, MAX_ITERATIONS, least=0)
+        kept = np.asarray(record, np.int32)
+        if kept.ndim != 1 or np.any(np.diff(kept, prepend=-1, append=iterations + 1) <= 0):
+            raise InputError(f"record must ascend strictly, from 0 or more to {iterations} or less")
+        parts = (
+            resolve("objective", objective, Objective),
+            resolve("learner", learner, SearchLearner),
+        )
+        parts, kept = cast_reals(parts, real_dtype(objective.theta)), np.append(kept, np.int32(-1))
+        return SearchTrainer(*parts, as_seed(seed), np.int32(iterations), kept)
+
+    @property
+    def loop(self) -> ClosedLoop:
+        objective: Any = self.objective
+        return ClosedLoop(objective.plant, objective.policy.replace(theta=None))
+
+    def rows_per_block(self, rows: Rows) -> int:
+        state, asked = state_of_one(self, rows), self.asked_shape(rows)
+        block = max(1, self.objective.policies_per_tile // asked.shape[1])
+        require_memory(4 * count_bytes((state, asked)), "one restart", on_device=True)
+        return rows_per_block(block, block, count_bytes((state, asked)), len(rows.numbers))
+
+    def asked_shape(self, rows: Rows) -> jax.ShapeDtypeStruct:
+        return _ask.eval_shape(
+            self, resized(rows, 1), state_of_one(self, rows).learner, np.int32(0)
+        )
+
+    def begin(self, rows: Rows) -> SearchState:
+        def init(learner: SearchLearner, key: Array, overrides: dict[str, Any]) -> Any:
+            theta = self.objective.initial_theta(
+                overrides, jax.random.fold_in(key, np.uint32(MAX_SEED))
+            )
+            return learner.init(key, theta if self._is_array else ravel_pytree(theta)[0])
+
+        states = self._each(rows, init, self._keys(rows), self.loop_overrides(rows.overrides))
+        theta, zeros = self._estimates(rows, states), jnp.zeros(len(rows.numbers), jnp.int32)
+        history = jnp.zeros((len(zeros), len(self.record), *theta.shape[1:]), theta.dtype)
+        return SearchState(
+            states, zeros, zeros.astype(theta.dtype), history, Counter.zeros(zeros.shape)
+        )
+
+    def advance(self, rows: Rows, state: SearchState, iterations: Any) -> SearchState:
+        """A Python int for `iterations` runs a new search in a loop of known length."""
+        candidates = jax.eval_shape(self.ask, rows, state.learner, 0).shape[1]
+        objective_rows = rows._replace(overrides=self.loop_overrides(rows.overrides))
+        block_cost = self.objective.for_block(objective_rows, candidates)
+        first: Any = 0
+        last = until = iterations
+        if not isinstance(iterations, int):
+            until = state.iteration + iterations.astype(jnp.int32)
+            first = jnp.min(state.iteration, initial=MAX_ITERATIONS, where=iterations > 0)
+            last = jnp.max(until, initial=0, where=iterations > 0)
+
+        def iterate(clock: Array, carry: tuple[SearchState, Array]) -> tuple[SearchState, Array]:
+            state, slot = carry
+            active, learning = (state.iteration == clock) & (clock < until), clock < self.iterations
+            now, history = self._estimates(rows, state.learner), state.history
+            if len(self.record) > 1:
+                # A slot is rewritten until its iteration comes. The last slot is scratch.
+                kept = jax.vmap(select)(active, now, history[:, slot])
+                history = jax.lax.dynamic_update_index_in_dim(history, kept, slot, 1)
+            # The answer is scored by the same code as the candidates, so that it compiles once.
+            thetas = jnp.where(learning, self.ask(rows, state.learner, clock), now[:, None])
+            costs, steps = block_cost(self.unflatten(thetas, 2), self._keys(rows, clock))
+            told = self._each(rows, _tell, state.learner, costs, thetas)
+            state = SearchState(
+                jax.vmap(select)(active & learning, told, state.learner),
+                state.iteration + active,
+                jnp.where(active, costs[:, 0], state.cost).astype(state.cost.dtype),
+                history,
+                state.live_steps.add(jnp.where(active, steps, 0)),
+            )
+            return state, slot + (clock == self.record[slot])
+
+        slot = jnp.sum(self.record[:-1] < first, dtype=jnp.int32)
+        return jax.lax.fori_loop(first, last, iterate, (state, slot))[0]
+
+    def read(self, rows: Rows, state: SearchState) -> Reading:
+        theta = self._estimates(rows, state.learner)
+        stopped, diverged = state.iteration > self.iterations, ~jax.vmap(all_finite)(theta)
+        iteration = state.iteration.astype(jnp.uint32)
+        return Reading(self.unflatten(theta, 1), iteration, stopped, diverged, state.live_steps)
+
+    def ask(
+        self, rows: Rows, states: Any, iteration: Any
+    ) -> Float[Array, "rows candidates *theta"]:
+        def ask(learner: SearchLearner, state: Any, key: Array) -> Array:
+            return call_with(learner.ask, state, key=jax.random.fold_in(key, 0))
+
+        return self._each(rows, ask, states, self._keys(rows, iteration))
+
+    def unflatten(self, thetas: Array, axes: int) -> Any:
+        """What a learner gave, under so many leading `axes`, as the objective's pytree."""
+        unravel = (lambda theta: theta) if self._is_array else ravel_pytree(self.objective.theta)[1]
+        for _ in range(axes):
+            unravel = jax.vmap(unravel)
+        return unravel(thetas)
+
+    @property
+    def _is_array(self) -> bool:
+        return jax.tree_util.all_leaves([self.objective.theta])
+
+    def _keys(self, rows: Rows, iteration: Any = None) -> Array:
+        keys = jax.vmap(jax.random.fold_in)(restart_keys(self.seed, rows.numbers), rows.start_sets)
+        return (
+            keys if iteration is None else jax.vmap(jax.random.fold_in, (0, None))(keys, iteration)
+        )
+
+    def _estimates(self, rows: Rows, states: Any) -> Float[Array, "rows *theta"]:
+        return self._each(rows, lambda learner, state: learner.estimate(state), states)
+
+    def _each(self, rows: Rows, method: Callable, *arguments: Any) -> Any:
+        """`method(learner, *arguments)` for each row, whose learner has that row's overrides."""
+        items = rows.overrides.items()
+        ours = {path[len(_LEARNER) :]: value for path, value in items if path.startswith(_LEARNER)}
+        return jax.vmap(lambda values, *row: method(with_overrides(self.learner, values), *row))(
+            ours, *arguments
+        )
+
+
+def collect_search(chunk: Any) -> SearchResult:
+    """What a `Driver` should collect from searches whose theta is one array."""
+    state, reading = chunk.training.state, chunk.training.reading
+    return SearchResult(reading.value, state.cost, state.history[:, :-1], reading.live_steps)
+
+
+_ask = jax.jit(SearchTrainer.ask)
+
+
+def _tell(learner: SearchLearner, state: Any, costs: Array, thetas: Array) -> Any:
+    return call_with(learner.tell, state, costs, thetas=thetas)
 
 
 def search(
     objective: Objective,
-    learner: SearchLearner,
+    learner: SearchLearner | str,
     restarts: int,
     iterations: int,
     seed: ArrayLike = 0,
     first_restart: ArrayLike = 0,
     record: Sequence[int] = (),
 ) -> SearchResult:
-    """Run restarts `first_restart` onward, on every device, in one compiled call.
+    """Minimise `objective` by `iterations` updates of `learner`, in one call on every device.
 
-    `record` lists, ascending, the iteration counts at which to keep each restart's estimate.
+    It runs `restarts` restarts, numbered from `first_restart`, which follow from `seed`. `record`
+    lists, ascending, the iteration counts at which to keep each restart's estimate.
+
+    >>> objective = jaxctl.rollout_cost("mountain_car", "linear", starts=16, horizon=200)
+    >>> found = jaxctl.search(objective, "qsgd", restarts=4, iterations=100)
+    >>> found.theta.shape, bool(found.cost.min() < 70)
+    ((4, 3), True)
     """
     require_count("restarts", restarts, MAX_RESTARTS)
+    trainer = SearchTrainer.of(objective, learner, iterations, seed, record)
+    numbers = restarts * (8 + 4 * len(trainer.record) * count_numbers(objective.theta))
+    require_memory(4 * numbers, f"{restarts:,} restarts", on_device=True)
     first = as_word("first_restart", first_restart, 2 * MAX_RESTARTS)
-    numbers = first + np.arange(restarts, dtype=np.uint32)
-    rows = Rows(numbers, np.zeros(restarts, np.int32), {})
-    return search_rows(objective, learner, rows, iterations, seed, record)
-
-
-def search_rows(
-    objective: Objective,
-    learner: SearchLearner,
-    rows: Rows,
-    iterations: int,
-    seed: ArrayLike,
-    record: Sequence[int],
-) -> SearchResult:
-    """Like `search`, for any rows."""
-    require_count("iterations", iterations, MAX_ITERATIONS, least=0)
-    marks = np.asarray(record, np.int32)
-    if marks.ndim != 1 or np.any(np.diff(marks, prepend=-1, append=iterations + 1) <= 0):
-        raise InputError(f"record must ascend strictly, from 0 or more to {iterations} or less")
-    arguments = (
-        *cast_reals((objective, learner), real_dtype(objective.initial_theta())),
-        as_word("seed", seed),
-        np.int32(iterations),
-        np.append(marks, np.int32(-1)),
-    )
-    # An accelerator asks the host at each turn of a loop whose length it does not know.
-    return _search(*replicate((arguments, rows)), None if on_cpu() else iterations)
+    rows = Rows.of(first + np.arange(restarts, dtype=np.uint32))
+    return search_rows(*replicate((trainer, rows)), None if on_cpu() else iterations)
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _search(shared: Any, rows: Rows, known_iterations: int | None) -> SearchResult:
-    def search_block(shared: Any, rows: Rows) -> SearchResult:
-        objective, learner, seed, iterations, marks = shared
-        iterations = iterations if known_iterations is None else known_iterations
-        theta, update = objective.initial_theta(), _updater(objective, learner, rows)
+def search_rows(trainer: SearchTrainer, rows: Rows, known_iterations: int | None) -> SearchResult:
+    """An accelerator asks the host at each turn of a loop, unless its length is known."""
 
-        def iterate(iteration: Array, carry: Any) -> Any:
-            searches, _, history, slot = carry
-            # A slot is rewritten until its iteration comes; the last slot is scratch.
-            now = _estimates(learner, searches)
-            history = jax.lax.dynamic_update_index_in_dim(history, now, slot, 0)
-            # One more pass scores the answer, so that the rollout is compiled only once.
-            searches, costs = update(searches, iteration, iteration < iterations)
-            return searches, costs[:, 0], history, slot + (iteration == marks[slot])
+    def search_block(trainer: SearchTrainer, rows: Rows) -> SearchResult:
+        last = known_iterations
+        passes = jnp.full_like(rows.numbers, trainer.iterations + 1) if last is None else last + 1
+        state = trainer.advance(rows, trainer.begin(rows), passes)
+        history = trainer.unflatten(state.history[:, :-1], 2)
+        return SearchResult(trainer.read(rows, state).value, state.cost, history, state.live_steps)
 
-        history = jnp.zeros((len(marks), len(rows.numbers), *theta.shape), theta.dtype)
-        no_cost = jnp.zeros(rows.numbers.shape, theta.dtype)
-        carry = (begin_searches(objective, learner, seed, rows), no_cost, history, jnp.int32(0))
-        searches, cost, history, _ = jax.lax.fori_loop(0, iterations + 1, iterate, carry)
-        history = jnp.moveaxis(history[:-1], 0, 1)
-        return SearchResult(_estimates(learner, searches), cost, history, searches.live_steps)
-
-    objective, learner = shared[:2]
-    return map_blocks(
-        search_block, shared, rows, objective.block_size(learner.candidates), in_turn=True
-    )
-
-
-def begin_searches(objective: Objective, learner: SearchLearner, seed: Any, rows: Rows) -> Searches:
-    keys = jax.vmap(jax.random.fold_in)(restart_keys(seed, rows.numbers), rows.variants)
-    theta = objective.initial_theta()
-    states = _each_row(learner, rows, lambda own, key: own.init(key, theta), keys)
-    return Searches(rows, jax.random.key_data(keys), states, Counter.zeros(rows.numbers.shape))
-
-
-def continue_searches(
-    objective: Objective, learner: SearchLearner, searches: Searches, first: Any, last: Any
-) -> tuple[Searches, Float[Array, "rows *theta"]]:
-    """Iterations `first` up to `last`, and the estimates then. Pausing changes no result."""
-
-    def continue_block(shared: Any, searches: Searches) -> tuple[Searches, Array]:
-        objective, learner, first, last = shared
-        update = _updater(objective, learner, searches.rows)
-        searches = jax.lax.fori_loop(first, last, lambda n, now: update(now, n, True)[0], searches)
-        return searches, _estimates(learner, searches)
-
-    block = objective.block_size(learner.candidates)
-    return map_blocks(continue_block, (objective, learner, first, last), searches, block)
-
-
-def _estimates(learner: SearchLearner, searches: Searches) -> Float[Array, "rows *theta"]:
-    return _each_row(learner, searches.rows, type(learner).estimate, searches.state)
-
-
-def _each_row(learner: SearchLearner, rows: Rows, method: Callable, *arguments: Any) -> Any:
-    """`method(learner, *arguments)` for each row, whose learner has that row's settings."""
-    own = {
-        path.removeprefix(_LEARNER): values
-        for path, values in rows.settings.items()
-        if path.startswith(_LEARNER)
-    }
-    return jax.vmap(lambda own, *row: method(with_settings(learner, own), *row))(own, *arguments)
-
-
-def _updater(objective: Objective, learner: SearchLearner, rows: Rows) -> Callable:
-    others = {path: own for path, own in rows.settings.items() if not path.startswith(_LEARNER)}
-    block_cost = objective.for_block(rows.variants, others, learner.candidates)
-
-    def update(searches: Searches, iteration: Array, learning: Any) -> tuple[Searches, Array]:
-        """Without `learning`, it scores the estimate and changes nothing."""
-        asked = _each_row(learner, rows, type(learner).ask, searches.state)
-        thetas = jnp.where(learning, asked, _estimates(learner, searches)[:, None])
-        keys = jax.vmap(jax.random.fold_in, (0, None))(to_key(searches.key), iteration)
-        costs, steps = block_cost(thetas, keys)
-        told = _each_row(learner, rows, type(learner).tell, searches.state, costs)
-        state = select(learning, told, searches.state)
-        return searches._replace(state=state, live_steps=searches.live_steps.add(steps)), costs
-
-    return update
+    return map_blocks(search_block, trainer, rows, trainer.rows_per_block(rows), round_robin=True)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxctl import trig
-from jaxctl.errors import NOT_NEGATIVE, POSITIVE
-from jaxctl.plants.base import Plant, limit
-from jaxctl.struct import Real, once
+from jaxctl.core import trig
+from jaxctl.core.backend import compute_once
+from jaxctl.core.choosing import limit
+from jaxctl.core.fields import setting
+from jaxctl.core.struct import Real
+from jaxctl.plants.base import Plant
 
 _START_SPREAD = 0.1
 
@@ -23,24 +25,20 @@ class AcrobotState(NamedTuple):
     elbow_velocity: Real
 
 
-class Acrobot(Plant):
+class Acrobot(Plant, name="acrobot"):
     """Two hanging links, driven at the elbow, must lift their tip one link above the pivot.
 
     A policy sees each angle's cosine and sine, and the two velocities. Each step but the last
-    costs 1, which is minus Gymnasium's reward. Units are SI.
+    costs 1, which is minus Gymnasium's reward.
     """
 
-    limits = dict.fromkeys(
-        ("upper_mass", "lower_mass", "length", "inertia", "torque", "time_step"), POSITIVE
-    ) | {"gravity": NOT_NEGATIVE}
-
-    upper_mass: Real = 1.0
-    lower_mass: Real = 1.0
-    length: Real = 1.0
-    inertia: Real = 1.0
-    gravity: Real = 9.8
-    torque: Real = 1.0
-    time_step: Real = 0.2
+    upper_mass: Real = setting(1.0, "in kg", above=0)
+    lower_mass: Real = setting(1.0, "in kg", above=0)
+    length: Real = setting(1.0, "of each link, in m", above=0)
+    inertia: Real = setting(1.0, "of each link, in kg m^2", above=0)
+    gravity: Real = setting(9.8, "in m/s^2", least=0)
+    torque: Real = setting(1.0, "of the elbow's motor, in N m", above=0)
+    time_step: Real = setting(0.2, "in s", above=0)
 
     @property
     def bounds(self) -> tuple[AcrobotState, AcrobotState]:
@@ -86,10 +84,12 @@ class Acrobot(Plant):
         )
         at_elbow = u - bend * x.shoulder_velocity**2 - lower_weight
         inverse = 1 / (whole * lower - shared**2)
-        at_shoulder, at_elbow, shared, inverse = once((at_shoulder, at_elbow, shared, inverse))
+        at_shoulder, at_elbow, shared, inverse = compute_once(
+            (at_shoulder, at_elbow, shared, inverse)
+        )
         shoulder = (lower * at_shoulder - shared * at_elbow) * inverse
         elbow = (whole * at_elbow - shared * at_shoulder) * inverse
-        return once(AcrobotState(x.shoulder_velocity, x.elbow_velocity, shoulder, elbow))
+        return compute_once(AcrobotState(x.shoulder_velocity, x.elbow_velocity, shoulder, elbow))
 
     def step(self, x: AcrobotState, u: Array) -> AcrobotState:
         def moved(rates: AcrobotState, time: Real) -> AcrobotState:

@@ -1,8 +1,6 @@
 """What a plant is: a few pure functions of one state."""
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -10,20 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxctl.box import Box, host_row, unflatten, variables
-from jaxctl.errors import InputError
-from jaxctl.struct import Real, Struct, cast_reals, once
+from jaxctl.core.box import Box
+from jaxctl.core.struct import Real, Struct
+from jaxctl.core.trees import cast_reals, count_numbers, host_row, names_of, unflatten
+from jaxctl.plants.inputs import as_choices
 
 # Any pytree of reals. A NamedTuple of scalars is fastest, and its fields name a file's columns.
 State = Any
-
-_MOST_CHOICES = 243
-
-
-def limit(value: Real, most: Real) -> Array:
-    """`value` within +-`most`. Each `where` is one instruction and keeps NaN; `clip` takes more."""
-    value = jnp.where(value > most, most, value)
-    return jnp.where(value < -most, -most, value)
 
 
 class Plant(Struct):
@@ -31,6 +22,16 @@ class Plant(Struct):
 
     Fields are its physical constants. Subclasses write `bounds`, `actions`, `step` and `cost`,
     for one state; the engine does all batching.
+
+    >>> class Heater(jaxctl.Plant):
+    ...     loss: float = 0.1
+    ...     bounds, actions = (0.0, 30.0), jaxctl.Box(0.0, 5.0)
+    ...     def step(self, x, u):
+    ...         return x + u - self.loss * x
+    ...     def cost(self, x, u, x_next):
+    ...         return (x_next - 20) ** 2
+    >>> jaxctl.check(Heater())
+    []
     """
 
     done_is_goal: ClassVar[bool] = True
@@ -95,37 +96,15 @@ class Plant(Struct):
     def noisy(self) -> bool:
         return type(self).noise is not Plant.noise
 
-    def advance(self, x: State, u: Array, key: Callable[[], Array]) -> State:
-        """`step`, with noise drawn from `key()` if the plant has any."""
-        if not self.noisy:
-            return self.step(x, u)
-        noise = self.noise(key())
-        dtype = jnp.result_type(*jax.tree.leaves(x))
-        return self.step(x, u, once(cast_reals(noise, dtype)))  # type: ignore[call-arg]
-
     @property
     def choices(self) -> list[Any]:
         """The inputs as a set. A box gives the ends and the middle of each component."""
-        actions = self.actions
-        if not isinstance(actions, Box):
-            return [jnp.asarray(u) if isinstance(u, Sequence) else u for u in actions]
-        ends = zip(variables(actions.low), variables(actions.high), strict=True)
-        levels = [(low, (low + high) / 2, high) for low, high in ends]
-        if 3 ** len(levels) > _MOST_CHOICES:
-            raise InputError("an input of more than 5 components needs `actions` as a set")
-        if np.ndim(jnp.asarray(actions.low)) == 0:
-            return list(levels[0])
-        return [jnp.stack(u) for u in itertools.product(*levels)]
+        return as_choices(self.actions)
 
     @property
     def variable_names(self) -> list[str]:
         """A name for each scalar of the state: its field's, with an index within a vector."""
-        names = []
-        for path, leaf in jax.tree.leaves_with_path(self.bounds[0]):
-            name = jax.tree_util.keystr(path, simple=True, separator="_")
-            name = name if name[:1].isalpha() else f"x{name}"
-            names += [f"{name}{i}" for i in range(np.size(leaf))] if np.ndim(leaf) else [name]
-        return names
+        return names_of(self.bounds[0])
 
     @property
     def bounds_rows(self) -> Float[np.ndarray, "2 state"]:
@@ -134,7 +113,7 @@ class Plant(Struct):
 
     @property
     def state_size(self) -> int:
-        return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(self.bounds[0]))
+        return count_numbers(self.bounds[0])
 
     def to_state(self, row: Float[Array, " state"]) -> State:
         """The state whose variables are the entries of `row`, in order."""

@@ -6,24 +6,28 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxctl import trig
-from jaxctl.errors import NOT_NEGATIVE, POSITIVE
-from jaxctl.grid import Grid
+from jaxctl.core import trig
+from jaxctl.core.fields import setting, static
+from jaxctl.core.grid import Grid
+from jaxctl.core.struct import Real
 from jaxctl.plants.base import Plant
-from jaxctl.struct import Real, static
 
 # Far past what the cart or the pole reaches before a failure, in m/s and rad/s.
 _SPEED_BOUND = 10.0
 
-BOXES = Grid(
-    (
+
+class Boxes(Grid, name="boxes"):
+    """The 162 boxes of Barto, Sutton and Anderson."""
+
+    cuts = (
         (-0.8, 0.8),
         (-0.5, 0.5),
         tuple(map(math.radians, (-6, -1, 0, 1, 6))),
         tuple(map(math.radians, (-50, 50))),
     )
-)
-"""The 162 boxes."""
+
+
+BOXES = Boxes()  # type: ignore[call-arg]
 
 
 class PoleState(NamedTuple):
@@ -33,30 +37,31 @@ class PoleState(NamedTuple):
     angular_velocity: Real
 
 
-class CartPole(Plant):
+class CartPole(Plant, name="cart_pole"):
     """Keep a pole upright by pushing its cart. A failure costs 1, and nothing else costs anything.
 
     The `paper` order updates the velocities first and moves with the new ones; Gymnasium moves
-    with the old ones. Starts are uniform within `start_spread`, so 0 gives a fixed start.
-    Without `velocities`, a policy sees only (position, angle). Units are SI.
+    with the old ones. Starts are uniform within `start_spread`: by default 0.01, or Gymnasium's
+    0.05 in its order. A spread of 0 gives a fixed start.
     """
 
     done_is_goal = False
-    limits = dict.fromkeys(
-        ("cart_mass", "half_length", "force", "time_step", "track_limit", "angle_limit"), POSITIVE
-    ) | dict.fromkeys(("start_spread", "pole_mass", "gravity"), NOT_NEGATIVE)
 
-    dynamics: Literal["paper", "gymnasium"] = static(default="paper")
-    velocities: bool = static(default=True)
-    start_spread: Real = 0.01
-    cart_mass: Real = 1.0
-    pole_mass: Real = 0.1
-    half_length: Real = 0.5
-    gravity: Real = 9.8
-    force: Real = 10.0
-    time_step: Real = 0.02
-    track_limit: Real = 2.4
-    angle_limit: Real = math.radians(12)
+    dynamics: Literal["paper", "gymnasium"] = static("paper", "the order of the Euler update")
+    velocities: bool = static(True, "whether a policy sees them, or only (position, angle)")
+    start_spread: Real = setting(None, "the reach of each variable's random start", least=0)
+    cart_mass: Real = setting(1.0, "in kg", above=0)
+    pole_mass: Real = setting(0.1, "in kg", least=0)
+    half_length: Real = setting(0.5, "half of the pole's length, in m", above=0)
+    gravity: Real = setting(9.8, "in m/s^2", least=0)
+    force: Real = setting(10.0, "of a push, in N", above=0)
+    time_step: Real = setting(0.02, "in s", above=0)
+    track_limit: Real = setting(2.4, "the position past which it fails", above=0, infinite=True)
+    angle_limit: Real = setting(math.radians(12), "and the angle", above=0, infinite=True)
+
+    def __post_init__(self) -> None:
+        if self.start_spread is None:
+            vars(self)["start_spread"] = 0.05 if self.dynamics == "gymnasium" else 0.01
 
     @property
     def total_mass(self) -> Real:

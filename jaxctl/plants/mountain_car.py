@@ -5,10 +5,11 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxctl import trig
-from jaxctl.errors import NOT_NEGATIVE, POSITIVE
-from jaxctl.plants.base import Plant, limit
-from jaxctl.struct import Real, static
+from jaxctl.core import trig
+from jaxctl.core.choosing import limit
+from jaxctl.core.fields import setting, static
+from jaxctl.core.struct import Real
+from jaxctl.plants.base import Plant
 
 
 class CarState(NamedTuple):
@@ -16,22 +17,20 @@ class CarState(NamedTuple):
     velocity: Real
 
 
-class MountainCar(Plant):
+class MountainCar(Plant, name="mountain_car"):
     """An underpowered car must rock its way out of a valley. Each step costs 1.
 
     The paper moves the car with its old velocity and starts it anywhere. Gymnasium moves it with
     the new one, starts it at rest near the valley's floor, and ends the track at `track_end`.
     """
 
-    limits = dict.fromkeys(("force", "gravity"), NOT_NEGATIVE) | {"max_speed": POSITIVE}
-
-    dynamics: Literal["paper", "gymnasium"] = static(default="paper")
-    force: Real = 0.001
-    gravity: Real = 0.0025
-    max_speed: Real = 0.07
-    wall: Real = -1.2
-    goal: Real = 0.5
-    track_end: Real = 0.6
+    dynamics: Literal["paper", "gymnasium"] = static("paper", "the order of the car's update")
+    force: Real = setting(0.001, "the change in velocity from a full push", least=0)
+    gravity: Real = setting(0.0025, "the change in velocity on the steepest slope", least=0)
+    max_speed: Real = setting(0.07, "the speed limit", above=0, infinite=True)
+    wall: Real = setting(-1.2, "the left end of the track")
+    goal: Real = setting(0.5, "the position to reach")
+    track_end: Real = setting(0.6, "the right end of the track, in Gymnasium's order")
 
     @property
     def bounds(self) -> tuple[CarState, CarState]:

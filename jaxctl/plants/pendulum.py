@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from jaxtyping import Array
 
-from jaxctl import trig
-from jaxctl.box import Box
-from jaxctl.errors import NOT_NEGATIVE, POSITIVE
-from jaxctl.plants.base import Plant, limit
-from jaxctl.struct import Real
+from jaxctl.core import trig
+from jaxctl.core.box import Box
+from jaxctl.core.choosing import limit
+from jaxctl.core.fields import setting
+from jaxctl.core.struct import Real
+from jaxctl.plants.base import Plant
 
 
 class PendulumState(NamedTuple):
@@ -18,22 +19,18 @@ class PendulumState(NamedTuple):
     angular_velocity: Real
 
 
-class Pendulum(Plant):
+class Pendulum(Plant, name="pendulum"):
     """Swing a rod up with a weak motor, and hold it there. No episode ends before its horizon.
 
-    A policy sees (cos, sin, angular velocity). The cost is minus Gymnasium's reward. Units are SI.
+    A policy sees (cos, sin, angular velocity). The cost is minus Gymnasium's reward.
     """
 
-    limits = dict.fromkeys(("mass", "length", "max_torque", "max_speed", "time_step"), POSITIVE) | {
-        "gravity": NOT_NEGATIVE
-    }
-
-    mass: Real = 1.0
-    length: Real = 1.0
-    gravity: Real = 10.0
-    max_torque: Real = 2.0
-    max_speed: Real = 8.0
-    time_step: Real = 0.05
+    mass: Real = setting(1.0, "in kg", above=0)
+    length: Real = setting(1.0, "in m", above=0)
+    gravity: Real = setting(10.0, "in m/s^2", least=0)
+    max_torque: Real = setting(2.0, "in N m", above=0)
+    max_speed: Real = setting(8.0, "in rad/s", above=0, infinite=True)
+    time_step: Real = setting(0.05, "in s", above=0)
 
     @property
     def bounds(self) -> tuple[PendulumState, PendulumState]:

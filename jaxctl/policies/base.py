@@ -1,23 +1,39 @@
 """What a policy is: parameters, an optional memory, and a rule for acting."""
 
-from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+import numpy as np
+from jaxtyping import Array
 
-from jaxctl.errors import InputError
+from jaxctl.core.errors import InputError
+from jaxctl.core.randomness import to_key
+from jaxctl.core.struct import Struct
+from jaxctl.core.trees import as_array, real_dtype
 from jaxctl.plants.base import Plant, State
-from jaxctl.struct import Real, Struct
 
 
 class Policy(Struct):
     """`theta` holds what a learner changes; any other field is a setting.
 
-    A policy without memory writes `act`. One with memory writes `begin` and `step`.
+    `theta` is any pytree of reals: an array, a dict of named gains, or a Flax module's parameters.
+    A policy without memory writes `act`. One with memory writes `begin` and `step`. Whatever it
+    asks for, the plant gets the nearest input that it allows.
+
+    >>> class Damper(jaxctl.Policy):
+    ...     def act(self, observation):
+    ...         return -self.theta["damping"] * observation[2]
+    >>> paths = jaxctl.trajectories("pendulum", Damper({"damping": 9.0}), [[3.0, 1.0]], horizon=1)
+    >>> paths.inputs.tolist()
+    [[-2.0]]
     """
 
-    theta: Any
+    theta: Any = None
+
+    def initial_theta(self, plant: Plant, key: Array) -> Any:
+        """The parameters to begin with, if none are given. Each restart has a `key` of its own."""
+        return self.for_plant(plant).theta
 
     def for_plant(self, plant: Plant) -> "Policy":
         """The policy that drives `plant`. One that takes its ranges from the plant does so here."""
@@ -48,24 +64,25 @@ def require_length(policy: Policy, length: int) -> None:
         raise InputError(f"this {name} needs a theta of length {length}, not {given}")
 
 
-def greedy(values: Sequence[Array]) -> Int[Array, ""]:
-    """The index of the highest value. A tie goes to the last, which pushes right."""
-    best, choice = values[0], jnp.int32(0)
-    for index, value in enumerate(values[1:], 1):
-        choice = jnp.where(value >= best, index, choice)
-        best = jnp.where(value >= best, value, best)
-    return choice
+def as_theta(theta: Any) -> Any:
+    """Parameters as a pytree of real arrays. A plain list or tuple of numbers is one array."""
+    if type(theta) in (list, tuple):
+        items = [as_theta(item) for item in theta]
+        if len({getattr(item, "shape", id(item)) for item in items}) > 1 or not (
+            jax.tree_util.all_leaves(items)
+        ):
+            return type(theta)(items)
+        theta = (jnp if any(isinstance(item, jax.Array) for item in items) else np).asarray(items)
+    return jax.tree.map(lambda leaf: as_array(leaf).astype(real_dtype(leaf)), theta)
 
 
-def pick(options: Sequence[Any], index: Int[Array, ""]) -> Array:
-    """`options[index]` by selects, which vectorise where a look-up does not."""
-    chosen = jnp.asarray(options[0])
-    for place, option in enumerate(options[1:], 1):
-        chosen = jnp.where(index == place, option, chosen)
-    return chosen
-
-
-def sign(value: Real) -> Float[Array, ""]:
-    """Full push either way. sign(0) is +1, so that a system at rest moves."""
-    one = jnp.ones_like(value)
-    return jnp.where(value >= 0, one, -one)
+def theta_of(plant: Plant, policy: Policy) -> Any:
+    """The policy's parameters; or if it has none yet, the first ones that it makes for `plant`."""
+    theta = policy.theta
+    if theta is None:
+        theta = policy.initial_theta(plant, to_key(np.zeros(2, np.uint32)))
+    if theta is None:
+        raise InputError(
+            f"this {type(policy).__name__} needs a theta, or an `initial_theta` method"
+        )
+    return as_theta(theta)

@@ -9,33 +9,30 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from jaxctl.box import Box
-from jaxctl.errors import require_count
-from jaxctl.grid import Grid
-from jaxctl.mesh import Mesh
-from jaxctl.policies.base import Policy, greedy, pick
-from jaxctl.struct import Struct, once, static
+from jaxctl.core.backend import compute_once
+from jaxctl.core.box import Box
+from jaxctl.core.choosing import greedy, pick
+from jaxctl.core.fields import setting, static
+from jaxctl.core.grid import Grid
+from jaxctl.core.mesh import Mesh
+from jaxctl.core.struct import Struct
+from jaxctl.policies.base import Policy
 
 Weights = dict[str, Array]
 
 
-class Elman(Struct):
+class Elman(Struct, name="network"):
     """The shape of an Elman network, and what it is fed.
 
     `inputs` is a grid, whose cell is fed one-hot; a factor for each observed variable; or a box
     that is scaled to -1..1, by default the plant's.
-    Without `recurrent` there is no context layer, and so no memory.
     """
 
-    inputs: Any = None
-    hidden: int = static(default=14)
-    activation: Literal["sigmoid", "tanh"] = static(default="sigmoid")
-    recurrent: bool = static(default=True)
-    action_shape: tuple[int, ...] = static(default=())
-
-    def __post_init__(self) -> None:
-        Struct.__post_init__(self)
-        require_count("hidden", self.hidden, 1024)
+    inputs: Grid | Mesh | Box | Any = None
+    hidden: int = static(14, "hidden units", most=1024)
+    activation: Literal["sigmoid", "tanh"] = static("sigmoid", "of the hidden units")
+    recurrent: bool = static(True, "whether there is a context layer, and so a memory")
+    action_shape: tuple[int, ...] = static(())
 
     def _module(self, dtype: DTypeLike) -> Any:
         from jaxctl.policies.elman_network import ElmanNetwork
@@ -57,7 +54,7 @@ class Elman(Struct):
         if isinstance(self.inputs, Box):
             return jnp.stack(self.inputs.scaled(observation))
         if isinstance(self.inputs, Grid | Mesh):
-            return once(self.inputs.index(observation))
+            return compute_once(self.inputs.index(observation))
         values = jnp.concatenate([jnp.ravel(leaf) for leaf in jax.tree.leaves(observation)])
         return values * jnp.stack(list(self.inputs))
 
@@ -68,14 +65,14 @@ class Elman(Struct):
         self, weights: Weights, features: Array, context: Array, actions: Sequence[Any]
     ) -> tuple[Sequence[Float[Array, " hidden"]], Sequence[Float[Array, ""]]]:
         """For each action, the hidden layer and Q."""
-        recalled = once(
+        recalled = compute_once(
             self.apply(weights, "recall", self.apply(weights, "drive", features), context)
         )
         outputs = [
             self.apply(weights, "__call__", recalled, code) for code in action_codes(actions)
         ]
         hidden, values = zip(*outputs, strict=True)
-        return hidden, once(values)
+        return hidden, compute_once(values)
 
 
 def action_codes(actions: Sequence[Any]) -> list[Any]:
@@ -87,11 +84,11 @@ def action_codes(actions: Sequence[Any]) -> list[Any]:
     return list((2 * rows - low - high) / jnp.where(high > low, high - low, 1))
 
 
-class ElmanPolicy(Policy):
+class ElmanPolicy(Policy, name="elman_policy"):
     """Takes the action with the highest Q. Its hidden layer is the next step's context."""
 
-    network: Elman
-    actions: Sequence[Any]
+    network: Elman = setting(help="the network whose weights are theta")
+    actions: Sequence[Any] = setting(help="the inputs to choose from")
 
     def begin(self, observation: Any) -> Float[Array, " hidden"]:
         return self.network.blank_context(self.theta)

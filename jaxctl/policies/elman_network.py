@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
+from jaxctl.core.backend import gather
+
 
 def _uniform(reach: float, dtype: Any) -> Any:
     return lambda key, shape: jax.random.uniform(key, shape, dtype, -reach, reach)
@@ -35,12 +37,7 @@ class ElmanNetwork(nn.Module):
     def drive(self, features: Array) -> Float[Array, "*batch hidden"]:
         """The observation's input to the hidden layer. A whole number stands for a one-hot row."""
         if jnp.issubdtype(features.dtype, jnp.integer):
-            return (
-                jnp.asarray(self.input_weights)
-                .at[features]
-                .get(mode="promise_in_bounds", wrap_negative_indices=False)
-                + self.hidden_bias
-            )
+            return gather(self.input_weights, features) + self.hidden_bias
         return features @ self.input_weights + self.hidden_bias
 
     def recall(self, drive: Array, context: Array) -> Float[Array, "*batch hidden"]:

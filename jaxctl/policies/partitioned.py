@@ -5,32 +5,27 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxctl.errors import InputError
-from jaxctl.grid import Grid
-from jaxctl.mesh import Mesh
+from jaxctl.core.backend import compute_once, gather
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import setting, static
+from jaxctl.core.grid import Grid
+from jaxctl.core.mesh import Mesh
 from jaxctl.policies.base import Policy, require_length
-from jaxctl.struct import once, static
 
 
-class PartitionedPolicy(Policy):
-    """Acts as `local` would with `theta[cell]`. `local.theta` is ignored.
+class PartitionedPolicy(Policy, name="partitioned"):
+    """Acts as `local` would with `theta[cell]`, where the cell is the observation's."""
 
-    The cell is the current observation's, or with `latched` the episode's first.
-    """
-
-    local: Policy
-    grid: Grid | Mesh
-    latched: bool = static(default=False)
+    local: Policy = setting(help="the rule in each cell, whose own theta is ignored")
+    grid: Grid | Mesh = setting(help="the cells")
+    latched: bool = static(False, "keep to the cell in which the episode began")
 
     def _in_cell(self, cell: Array) -> Policy:
         require_length(self, self.grid.size)
-        table, cell = jnp.asarray(self.theta), once(cell)
+        table, cell = jnp.asarray(self.theta), compute_once(cell)
         # A look-up for each parameter vectorises better than one for the row.
         columns = table.reshape(len(table), -1).T
-        row = [
-            column.at[cell].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for column in columns
-        ]
+        row = [gather(column, cell) for column in columns]
         return self.local.replace(
             theta=row if table.ndim == 2 else jnp.stack(row).reshape(table.shape[1:])
         )

@@ -5,33 +5,25 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxctl.box import Box, variables
-from jaxctl.mesh import Mesh
-from jaxctl.plants.mountain_car import CarState
-from jaxctl.policies.base import Policy, require_length, sign
-from jaxctl.struct import Real, static
+from jaxctl.core.box import Box
+from jaxctl.core.choosing import sign
+from jaxctl.core.fields import setting, static
+from jaxctl.core.mesh import Mesh
+from jaxctl.core.struct import Real
+from jaxctl.core.trees import variables
+from jaxctl.policies.base import Policy, require_length
 
 
-class ThresholdPolicy(Policy):
-    """Mountain Car: +1 if z + v <= theta[0], which turns back before the wall; else sign(v)."""
-
-    def act(self, observation: CarState) -> Float[Array, ""]:
-        require_length(self, 1)
-        z, v = observation
-        return jnp.where(z + v <= self.theta[0], 1, sign(v))
-
-
-class AffinePolicy(Policy):
+class AffinePolicy(Policy, name="affine"):
     """u = sign(prior . x + theta[0] + theta[1:] . d), with d from -1 to 1 over x's `mesh` cell.
 
     Wrap it in a `PartitionedPolicy` on the same mesh to give each cell its own theta.
     """
 
-    mesh: Mesh
-    prior: Sequence[Real]
+    mesh: Mesh = setting(help="the cells")
+    prior: Sequence[Real] = setting(help="a fixed weight for each variable")
 
     def act(self, observation: Any) -> Float[Array, ""]:
         require_length(self, len(self.mesh.shape) + 1)
@@ -41,17 +33,17 @@ class AffinePolicy(Policy):
         return sign(total + _dot(self.prior, observation))
 
 
-class PolynomialPolicy(Policy):
+class PolynomialPolicy(Policy, name="polynomial"):
     """u = sign(prior . x + a polynomial of total `degree` in x, scaled to -1..1 over the box).
 
     theta holds the coefficients of products of Chebyshev polynomials, which are less alike than
     powers and so easier to search over. `size` gives their number.
     """
 
-    low: Any
-    high: Any
-    prior: Sequence[Real]
-    degree: int = static(default=4)
+    low: Any = setting(help="the lowest observation")
+    high: Any = setting(help="the highest")
+    prior: Sequence[Real] = setting(help="a fixed weight for each variable")
+    degree: int = static(4, "of the polynomial", least=0, most=64)
 
     @staticmethod
     def size(axes: int, degree: int) -> int:

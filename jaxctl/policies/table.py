@@ -5,31 +5,44 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from jaxctl.errors import InputError
-from jaxctl.grid import Grid
-from jaxctl.lookup import look_up
-from jaxctl.mesh import Mesh
-from jaxctl.policies.base import Policy, greedy, pick
-from jaxctl.struct import once
+from jaxctl.core.backend import compute_once, look_up
+from jaxctl.core.choosing import greedy, pick
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import setting
+from jaxctl.core.grid import Grid
+from jaxctl.core.mesh import Mesh
+from jaxctl.policies.base import Policy
+
+# Up to this size, choosing every cell's input once costs less than choosing at each step.
+_SMALL_TABLE = 1024
 
 
-class TablePolicy(Policy):
+class TablePolicy(Policy, name="table"):
     """Takes the action with the highest `theta[cell, action]`. A tie goes to the last action."""
 
-    grid: Grid | Mesh
-    actions: Sequence[Any]
+    grid: Grid | Mesh = setting(help="the cells")
+    actions: Sequence[Any] = setting(help="the input that each column stands for")
 
     def act(self, observation: Any) -> Array:
-        return self.step(self.begin(observation), observation)[1]
+        table, count = self._table().ravel(), len(self.actions)
+        first = compute_once(self.grid.index(observation)) * count
+        return pick(self.actions, greedy([look_up(table, first + i) for i in range(count)]))
 
     def begin(self, observation: Any) -> Any:
-        """The memory is each cell's input, so that a step needs one look-up."""
+        """A small table's memory is each cell's input, so that a step needs one look-up."""
+        if self.grid.size > _SMALL_TABLE:
+            return ()
+        return jax.vmap(pick, (None, 0))(self.actions, greedy(list(self._table().T)))
+
+    def step(self, memory: Any, observation: Any) -> tuple[Any, Array]:
+        if self.grid.size > _SMALL_TABLE:
+            return memory, self.act(observation)
+        return memory, compute_once(look_up(memory, compute_once(self.grid.index(observation))))
+
+    def _table(self) -> Float[Array, "cells actions"]:
         table, shape = jnp.asarray(self.theta), (self.grid.size, len(self.actions))
         if table.shape != shape:
             raise InputError(f"the table must have shape {shape}, not {table.shape}")
-        return jax.vmap(pick, (None, 0))(self.actions, greedy(list(table.T)))
-
-    def step(self, memory: Any, observation: Any) -> tuple[Any, Array]:
-        return memory, once(look_up(memory, once(self.grid.index(observation))))
+        return table

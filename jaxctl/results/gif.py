@@ -1,13 +1,12 @@
 """An episode as an animated GIF."""
 
 import math
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from jaxctl.plants.base import Plant
-from jaxctl.results.result import write_whole
 from jaxctl.results.scenes import HEIGHT, WIDTH, States, scene
 
 _MOST_FRAMES = 400
@@ -31,13 +30,10 @@ def _frame(plant: Plant, states: States) -> Image.Image:
     return image.reduce(_SMOOTHING).quantize(32, Image.Quantize.FASTOCTREE)
 
 
-def write_gif(path: Path, plant: Plant, states: States) -> None:
+def write_gif(file: IO[bytes], plant: Plant, states: States) -> None:
     """In real time, if the plant has a `time_step` and the episode is short enough."""
     step_ms = 1000 * float(getattr(plant, "time_step", 0.03))
     stride = max(math.ceil(len(states) / _MOST_FRAMES), math.ceil(_FRAME_MS[0] / max(step_ms, 1)))
     frames = [_frame(plant, states[:end]) for end in (*range(1, len(states), stride), len(states))]
     duration = [int(np.clip(stride * step_ms, *_FRAME_MS))] * (len(frames) - 1) + [_LAST_FRAME_MS]
-    with write_whole(path) as file:
-        frames[0].save(
-            file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0
-        )
+    frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=duration, loop=0)

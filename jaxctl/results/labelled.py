@@ -7,6 +7,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from jaxctl.engine.checkpoints import Arrays
+
 METRICS = (
     "test_cost",
     "test_steps",
@@ -17,7 +19,6 @@ METRICS = (
     "diverged",
 )
 _ESTIMATES = ("median", "interquartile_mean", "best_improves")
-Arrays = dict[str, np.ndarray]
 
 
 def _as_text(label: Any) -> Any:

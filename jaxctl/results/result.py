@@ -4,14 +4,14 @@ import contextlib
 import json
 import math
 import os
-import zipfile
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from jaxctl.errors import InputError
+from jaxctl.core.errors import InputError
 from jaxctl.results import labelled
 
 FORMAT_VERSION = 1
@@ -21,8 +21,14 @@ ANIMATION = "policy.gif"
 
 
 class Result(NamedTuple):
+    """A run's `summary.json` and `arrays.npz`."""
+
     summary: dict[str, Any]
     arrays: dict[str, np.ndarray]
+
+    def __repr__(self) -> str:
+        names = textwrap.shorten(", ".join(self.arrays), 240, placeholder=" ...")
+        return f"Result of `{self.summary.get('command')}`, with a summary and the arrays {names}"
 
     @property
     def labels(self) -> dict[str, np.ndarray]:
@@ -83,7 +89,8 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             return dict(archive)
-    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+    # A damaged archive can raise almost anything from inside `zipfile` and NumPy.
+    except Exception as error:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
@@ -114,5 +121,5 @@ def save(result: Result, folder: Path) -> None:
 
 
 def load(folder: str | Path) -> Result:
-    """The summary and the arrays of a finished run."""
+    """The summary and the arrays of the finished run in `folder`."""
     return Result(read_summary(Path(folder)), read_arrays(Path(folder) / ARRAYS))

@@ -4,26 +4,21 @@ import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jaxctl.errors import InputError
+from jaxctl.core.errors import InputError
 from jaxctl.plants.base import Plant
+from jaxctl.plants.starts import find_columns
 
 MAX_STARTS = 2_000_000
 _MAX_BYTES = 2**28
 
 
 def load_starts(path: Path, plant: Plant) -> np.ndarray:
-    """A starts file whose columns are the variables of the plant's state."""
-    names = [name.lower() for name in plant.variable_names]
-    return read_starts(path, names, *plant.bounds_rows.tolist())
-
-
-def read_starts(
-    path: Path, columns: Sequence[str], low: Sequence[float], high: Sequence[float]
-) -> np.ndarray:
-    """The file's starts as float64 [rows, columns], each checked against its bounds."""
+    """The file's starts as float64 [rows, variables], each checked against the plant's bounds."""
+    columns, (low, high) = plant.variable_names, plant.bounds_rows
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"the file is larger than {_MAX_BYTES >> 20} MiB")
@@ -65,83 +60,83 @@ def _read_npy(path: Path, columns: Sequence[str]) -> np.ndarray:
 
 
 def _read_table(path: Path, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    lines = path.read_text(encoding="utf-8-sig").splitlines()
-    delimiter = _delimiter(lines)
-    reader = csv.reader(
-        (line.strip(" ") for line in lines), delimiter=delimiter, skipinitialspace=True
-    )
-    places: list[int] = []
-    heading: list[str] = []
-    rows: list[list[float]] = []
-    numbers, width = [], 0
-    for cells in reader:
-        filled = [place for place, cell in enumerate(cells) if cell.strip()]
-        if not filled:
+    """The whole file has one separator, that of its last row, and one decimal mark."""
+    lines = [line.strip(" ") for line in path.read_text(encoding="utf-8-sig").splitlines()]
+    last = next((line for line in reversed(lines) if re.match(r"(?!# )(?!#\D).*\d", line)), "")
+    separator = next((mark for mark in ";\t|," if mark in last.strip()), " ")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+    places, width, rows = _find_table(rows, columns)
+    texts, numbers = [], []
+    for line, cells in rows:
+        # A "#" begins a comment, but not in a spreadsheet's error (#N/A) or in a label such as #1.
+        label = 0 not in places and len(cells) == width and not cells[0].startswith("# ")
+        if (
+            cells[0].startswith("#")
+            and not label
+            and not re.fullmatch(r"#[A-Z#/0]+[!?]?", cells[0])
+        ):
             continue
-        line, first = reader.line_num, cells[filled[0]]
-        if not places and _is_heading([cells[place] for place in filled], columns):
-            heading = _names(cells, delimiter)
-            if set(columns) <= set(heading):
-                places, width = _named_places(heading, columns), len(heading)
-        elif not _is_comment(first):
-            if not places:
-                places, width = _unnamed_places(filled, heading, columns, line), filled[-1] + 1
-            if filled[-1] >= width:
-                raise InputError(
-                    f"line {line} has more cells than there are columns "
-                    "(decimal commas need semicolons between the columns)"
-                )
-            rows.append(
-                [_cell(cells, *column, line) for column in zip(places, columns, strict=True)]
+        if "".join(cells[width:]).strip():
+            raise InputError(
+                f"line {line} has more cells than there are columns "
+                "(decimal commas need semicolons between the columns)"
             )
-            numbers.append(line)
-    return np.array(rows, np.float64).reshape(-1, len(columns)), np.array(numbers)
+        texts += [cells[place].strip() if place < len(cells) else "" for place in places]
+        numbers.append(line)
+
+    def refusal(place: int, cause: str) -> InputError:
+        row, column = divmod(place, len(columns))
+        return InputError(f"line {numbers[row]}: {columns[column]} is {texts[place]!r}, {cause}")
+
+    values = list(map(_number, texts))
+    if None in values:
+        raise refusal(values.index(None), "not a number")
+    commas, points = ([i for i, text in enumerate(texts) if mark in text] for mark in ",.")
+    marked = commas + points if commas or separator == ";" else []
+    grouped = [i for i in marked if re.fullmatch(r"\D?[1-9]\d{0,2}[.,]\d{3}", texts[i])]
+    if (commas and points) or len(grouped) == len(marked) > 0:
+        cure = "write all numbers with one decimal mark, and no thousands separator"
+        raise refusal((grouped or marked)[0], f"which can be read in two ways: {cure}")
+    return np.array(values, np.float64).reshape(-1, len(columns)), np.array(numbers)
 
 
-def _delimiter(lines: list[str]) -> str:
-    """Judged from the last row of numbers, since a title may hold any character."""
-    sample = next((line for line in reversed(lines) if re.match(r"[^#]*\d", line)), "")
-    return next((mark for mark in ";\t|," if mark in sample.strip()), " ")
-
-
-def _is_comment(cell: str) -> bool:
-    """A spreadsheet's errors (#N/A, #DIV/0!, ####) begin with "#" too, but stand for values."""
-    return cell.startswith("#") and not re.fullmatch(r"#[A-Z#/0]+[!?]?", cell.strip())
-
-
-def _is_heading(cells: list[str], columns: Sequence[str]) -> bool:
-    """Whether a row above the data is a title or a header, rather than data with a slip in it."""
-    numbers = [_number(cell) is not None for cell in cells]
-    if _is_comment(cells[0]) or not any(numbers):
-        return True
-    return not all(numbers) and not re.search(r"\d", cells[0]) and len(cells) != len(columns)
-
-
-def _names(cells: list[str], delimiter: str) -> list[str]:
-    """Cells as column names: "Angular velocity (rad/s)" is angular_velocity."""
-    if cells[0].startswith("#") and (delimiter == " " or len(cells) == 1):
+def _find_table(
+    rows: list[tuple[int, list[str]]], columns: Sequence[str]
+) -> tuple[list[int], int, Any]:
+    """The places of `columns`, the table's width, and the rows below any title and header."""
+    expected, positions, names = ", ".join(columns), list(map(str, range(len(columns)))), []
+    for place, (line, cells) in enumerate(rows):
         # `numpy.savetxt` writes its header as a comment, with whatever separator it was given.
-        return re.findall(r"\w+", " ".join(cells).lower())
-    return ["_".join(re.findall(r"\w+", re.split(r"[(\[]", cell)[0].lower())) for cell in cells]
-
-
-def _named_places(heading: list[str], columns: Sequence[str]) -> list[int]:
-    for name in columns:
-        if heading.count(name) > 1:
-            raise InputError(f"the header names {name} twice")
-    return [heading.index(name) for name in columns]
-
-
-def _unnamed_places(
-    filled: list[int], heading: list[str], columns: Sequence[str], line: int
-) -> list[int]:
-    expected, names = ", ".join(columns), [name for name in heading if name]
-    # Other names could stand in any order, so reading by position would be a guess.
-    if len(columns) <= len(names) <= len(filled) or len(names) == len(filled) < len(columns):
-        raise InputError(f"the columns are named {', '.join(names)}, but must include {expected}")
-    if len(filled) != len(columns):
-        raise InputError(f"line {line} has {len(filled)} values and no header; expected {expected}")
-    return filled
+        comment = cells[0].startswith("#")
+        for header in (re.findall(r"\w+", " ".join(cells)), cells)[:: -1 if cells[0] != "#" else 1]:
+            fits = header is cells or (comment and len(header) == len(columns))
+            if fits and (places := find_columns(header, columns)):
+                return places, len(header), rows[place + 1 :]
+        filled = [index for index, cell in enumerate(cells) if cell.strip()]
+        numeric = [_number(cells[index]) is not None for index in filled]
+        if cells == ["", *positions]:
+            # pandas numbers the rows and the columns of a bare array.
+            return filled, len(cells), rows[place + 1 :]
+        if cells == positions and place + 1 < len(rows):
+            raise InputError(
+                f"line {line} may be a start, or pandas's header: name the columns {expected}"
+            )
+        titled = not re.search(r"\d", cells[filled[0]]) and len(filled) != len(columns)
+        if comment or not any(numeric) or titled:
+            names = [cells[index].strip("# ") for index in filled if cells[index] != "#"]
+            continue
+        # Other names could stand in any order, so reading by position would be a guess.
+        if len(columns) <= len(names) <= len(filled) or len(names) == len(filled):
+            raise InputError(
+                f"the columns are named {', '.join(names)}, but must include {expected}"
+            )
+        if len(filled) != len(columns):
+            raise InputError(
+                f"line {line} has {len(filled)} values and no header; expected {expected}"
+            )
+        return filled, filled[-1] + 1, rows[place:]
+    return [], 0, []
 
 
 def _number(cell: str) -> float | None:
@@ -149,10 +144,3 @@ def _number(cell: str) -> float | None:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
-
-
-def _cell(cells: list[str], place: int, name: str, line: int) -> float:
-    text = cells[place] if place < len(cells) else ""
-    if (number := _number(text)) is None:
-        raise InputError(f"line {line}: {name} is {text!r}, not a number")
-    return number

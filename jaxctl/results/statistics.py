@@ -1,105 +1,117 @@
-"""Estimates with 95% intervals, each as {"value", "low", "high"}."""
+"""Estimates along the last axis, each with a 95% interval, as {"value", "low", "high"}.
 
+Where there are too few values for an interval that covers 95%, both of its ends are NaN.
+"""
+
+import importlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from jax.typing import ArrayLike
 
 Estimate = dict[str, Any]
-_Z = 1.959964
-_RESAMPLES = 2000
-_BLOCK = 2**21
+_TAIL = 0.025
+_FEWEST_FOR_A_JACKKNIFE = 16
 
 
-def share(hits: np.ndarray) -> Estimate:
-    """The share of true entries, with Wilson's interval."""
-    return _wilson(np.mean(hits), hits.size)
+def _special() -> Any:
+    """Importing SciPy is slow, so it waits until an interval is wanted."""
+    return importlib.import_module("scipy.special")
 
 
-def _wilson(value: Any, count: int) -> Estimate:
-    centre = value + _Z**2 / (2 * count)
-    reach = _Z * np.sqrt(value * (1 - value) / count + _Z**2 / (4 * count**2))
-    low, high = ((centre + sign * reach) / (1 + _Z**2 / count) for sign in (-1, 1))
-    return {"value": value, "low": np.clip(low, 0, value), "high": np.clip(high, value, 1)}
+def _estimate(value: Any, low: Any, high: Any) -> Estimate:
+    return {
+        "value": np.asarray(value)[()],
+        "low": np.asarray(low)[()],
+        "high": np.asarray(high)[()],
+    }
 
 
-def bootstrap(values: np.ndarray, statistic: Callable[..., Any]) -> Estimate:
-    """`statistic(values, axis=-1)`, with a percentile bootstrap interval."""
-    rng, rows = np.random.default_rng(0), max(1, min(_RESAMPLES, _BLOCK // len(values)))
-    draws = [
-        statistic(rng.choice(values, (rows, len(values))), axis=-1)
-        for _ in range(math.ceil(_RESAMPLES / rows))
-    ]
-    low, high = np.percentile(np.concatenate(draws), [2.5, 97.5])
-    return {"value": float(statistic(values, axis=-1)), "low": float(low), "high": float(high)}
-
-
-def median(values: ArrayLike) -> Estimate:
-    """Along the last axis, with a percentile bootstrap interval."""
-    values = np.asarray(values)
-    return _trimmed_mean(values, (values.shape[-1] - 1) // 2)
-
-
-def interquartile_mean(values: ArrayLike) -> Estimate:
-    """The mean of the middle half, along the last axis, with a percentile bootstrap interval."""
-    values = np.asarray(values)
-    return _trimmed_mean(values, values.shape[-1] // 4)
+def share(hits: ArrayLike) -> Estimate:
+    """The share of true entries in `hits`, with Clopper and Pearson's exact interval."""
+    hits = np.asarray(hits, np.float64)
+    count, total, quantile = hits.shape[-1], hits.sum(-1), _special().betaincinv
+    low = np.where(total > 0, quantile(total, count - total + 1, _TAIL), 0)
+    high = np.where(total < count, quantile(total + 1, count - total, 1 - _TAIL), 1)
+    return _estimate(total / (count or np.nan), low, high)
 
 
 def probability_of_improvement(costs: ArrayLike, others: ArrayLike) -> Estimate:
-    """The chance that a restart's cost is lower than its pair's in `others`, along the last axis.
+    """The chance that one of `costs` is lower than its pair in `others`, as a `share`.
 
-    A tie counts half, and NaN loses to any number. The interval is Wilson's, since a bootstrap
-    would call a few wins in a row certain.
+    A tie counts half, and NaN loses to any number.
     """
     ours, theirs = (
         np.where(np.isnan(side), np.inf, side) for side in map(np.asarray, (costs, others))
     )
-    wins = (ours < theirs) + 0.5 * (ours == theirs)
-    return _wilson(wins.mean(-1), wins.shape[-1])
+    return share((ours < theirs) + 0.5 * (ours == theirs))
 
 
-def _trimmed_mean(values: np.ndarray, cut: int) -> Estimate:
-    """The mean without the `cut` lowest and highest. NaN if there is no value, or a NaN.
+def mean(values: ArrayLike) -> Estimate:
+    """The mean of `values`, with Student's interval, which a few very skewed values can fool."""
+    values = np.asarray(values, np.float64)
+    count = values.shape[-1]
+    with np.errstate(invalid="ignore"):
+        value = values.sum(-1) / (count or np.nan)
+        error = values.std(-1, ddof=1) / math.sqrt(count) if count > 1 else np.nan
+    return around(value, error, count - 1)
 
-    Of sorted values, each resample's statistic is a weighted sum, so one matrix serves all rows.
+
+def around(value: Any, standard_error: Any, degrees_of_freedom: int) -> Estimate:
+    """`value`, with Student's interval for its `standard_error` and `degrees_of_freedom`."""
+    reach = standard_error * _special().stdtrit(degrees_of_freedom, 1 - _TAIL)
+    with np.errstate(invalid="ignore"):
+        return _estimate(value, value - reach, value + reach)
+
+
+def median(values: ArrayLike) -> Estimate:
+    """The median of `values`. From 6 values up it has an interval, for any distribution."""
+    return _middle_mean(values, lambda count: (count - 1) // 2)
+
+
+def interquartile_mean(values: ArrayLike) -> Estimate:
+    """The mean of the middle half of `values`. From 6 values up it has an interval."""
+    return _middle_mean(values, lambda count: count // 4)
+
+
+def _middle_mean(values: ArrayLike, trimmed: Callable[[int], int]) -> Estimate:
+    """The interval slides the window of ranks as far as a quantile's rank may be off by chance.
+
+    A bootstrap's or Student's would fall far short of 95% where some restarts are stuck.
     """
-    count, rows = values.shape[-1], np.sort(values, axis=-1).astype(np.float64)
-    rows = rows.reshape(math.prod(values.shape[:-1]), count)
-    found = np.full((3, len(rows)), np.nan)
-    step = max(1, _BLOCK // _RESAMPLES) * 8
-    for first in range(0, len(rows) if count else 0, step):
-        some = rows[first : first + step]
-        draws = np.concatenate([_weighted(w, some) for w in _weights(count, cut)])
-        ends = np.percentile(draws[1:], [2.5, 97.5], axis=0, method="nearest")
-        found[:, first : first + step] = np.where(np.isnan(some[:, -1]), np.nan, [draws[0], *ends])
-    return dict(zip(("value", "low", "high"), found.reshape(3, *values.shape[:-1]), strict=True))
+    rows = _sorted(values)
+    count = rows.shape[-1]
+    # The median lies below the kth lowest value as often as k - 1 heads or fewer come up.
+    outside = np.sum(_special().bdtr(np.arange(count), count, 0.5) <= _TAIL)
+    window, slide = np.arange(trimmed(count), count - trimmed(count)), count // 2 + 1 - outside
+    # A wide window needs one rank more, as simulation shows.
+    slide += len(window) > 2
+    with np.errstate(invalid="ignore"):
+        value, *ends = (
+            rows.take(window + by, -1, mode="clip").mean(-1) for by in (0, -slide, slide)
+        )
+    return _estimate(value, *(end if outside else np.full_like(value, np.nan) for end in ends))
 
 
-def _weights(count: int, cut: int) -> Iterator[np.ndarray]:
-    """How often each sorted value counts: in the sample itself, and then in each resample."""
-    rng, rows = np.random.default_rng(0), max(1, min(_RESAMPLES, _BLOCK // count))
-    repeats = np.ones((1, count), np.int64)
-    for _ in range(math.ceil(_RESAMPLES / rows) + 1):
-        yield np.diff(np.clip(repeats.cumsum(1), cut, count - cut), prepend=cut).astype(np.float64)
-        drawn = rng.integers(count, size=(rows, count)) + count * np.arange(rows)[:, None]
-        repeats = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(rows, count)
+def jackknife(value: Any, without_each: np.ndarray) -> Estimate:
+    """A smooth statistic's `value`, with an interval from its values `without_each` sample."""
+    count = len(without_each)
+    with np.errstate(invalid="ignore"):
+        error = (
+            without_each.std() * math.sqrt(count - 1)
+            if count >= _FEWEST_FOR_A_JACKKNIFE
+            else np.nan
+        )
+    return around(value, error, count - 1)
 
 
-def _weighted(weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    means = weights @ np.where(np.isfinite(rows), rows, 0).T / weights[0].sum()
-    # Zero times infinity is NaN, so infinities are weighed apart.
-    for end in (np.inf, -np.inf):
-        if (rows == end).any():
-            means[weights @ (rows == end).T > 0] = end
-    return means
-
-
-def mean(values: np.ndarray) -> Estimate:
-    """The mean, with the normal interval: for the thousands of starts that it is used on."""
-    value = float(np.mean(values, dtype=np.float64)) if len(values) else math.nan
-    spread = np.std(values, ddof=1, dtype=np.float64) if len(values) > 1 else math.nan
-    reach = _Z * float(spread) / math.sqrt(max(len(values), 1))
-    return {"value": value, "low": value - reach, "high": value + reach}
+def _sorted(values: ArrayLike) -> np.ndarray:
+    """A row with a NaN, or with no value, becomes all NaN."""
+    rows = np.sort(np.asarray(values, np.float64), axis=-1)
+    return (
+        np.where(np.isnan(rows[..., -1:]), np.nan, rows)
+        if rows.shape[-1]
+        else np.full((*rows.shape[:-1], 1), np.nan)
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 def cell(value: Any, form: str = ".2f") -> str:
     """A number in the given format, or a dash where there is none."""
-    return "-" if value is None else format(float(value), form)
+    return "-" if value is None or value != value else format(float(value), form)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
@@ -24,4 +24,4 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1)
 def interval(estimate: dict[str, Any], form: str = ".2f") -> str:
     """An estimate and its interval: "5 (4 to 7)"."""
     value, low, high = (cell(estimate[name], form) for name in ("value", "low", "high"))
-    return value if estimate["low"] is None else f"{value} ({low} to {high})"
+    return value if low == "-" else f"{value} ({low} to {high})"

@@ -1,236 +1,183 @@
-"""A whole sweep's arrays and findings, and the policies that can be taken from them."""
+"""Any plant x learner x named axes x restarts."""
 
-import collections
-import hashlib
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxctl.box import host_row
-from jaxctl.engine.arithmetic import equations
-from jaxctl.engine.chunks import Checkpoints, Stopwatch, progress_bar, to_arrays
-from jaxctl.engine.machines import Arrays
-from jaxctl.engine.rollout import THETA, Loop
-from jaxctl.errors import InputError, explain, unknown
+from jaxctl.core.errors import InputError, explain
+from jaxctl.core.fields import setting
+from jaxctl.core.randomness import as_seed
+from jaxctl.core.resources import require_memory
+from jaxctl.core.struct import field_values
+from jaxctl.core.trees import count_bytes
+from jaxctl.engine.checker import require_sound
+from jaxctl.engine.checkpoints import Arrays, Checkpoints
+from jaxctl.engine.driver import Driver, Outcome, accounts
+from jaxctl.engine.episodes import ClosedLoop
+from jaxctl.engine.machines import sharing
+from jaxctl.engine.trainer import Rows, code_digest
+from jaxctl.learners.online.base import GreedyPolicy
 from jaxctl.plants.base import Plant
-from jaxctl.results import statistics
+from jaxctl.results.config import Config
+from jaxctl.results.description import describe, has_users_code
 from jaxctl.results.result import Result
-from jaxctl.struct import Struct, as_array
-from jaxctl.sweeps.checker import require_sound
-from jaxctl.sweeps.description import FindClass, build, describe, is_own
-from jaxctl.sweeps.driver import GroupRun, loss, ranking
-from jaxctl.sweeps.study import RECORDS, Axes, Study, groups, is_number
+from jaxctl.results.runner import identity_of, run_experiment, run_unsaved
+from jaxctl.sweeps.axes import Axes, as_axes, groups, labels
+from jaxctl.sweeps.findings import assess
+from jaxctl.sweeps.saved import save_group
+from jaxctl.sweeps.study import RECORDS, Study, StudySchedule
+from jaxctl.sweeps.sweep_file import make_study, named_axes
 
-_LISTED_SETTINGS = 20
-BYTES_PER_ROW = 400
+_BYTES_PER_ROW = 400
 
 
-class SweepRun:
+class SweepSettings(Config):
+    restarts: int = setting(16, "restarts at each setting", most=10**7)
+
+
+class _Identity(SweepSettings):
+    """What decides a sweep's result, whether a file or a program gave it."""
+
+    study: Any = None
+    axes: Any = None
+    code_digest: Any = None
+
+
+def sweep(
+    plant: Plant | str,
+    learner: Any = "qsgd",
+    axes: Mapping[str, Any] | None = None,
+    restarts: int = 16,
+    seed: ArrayLike = 0,
+    *,
+    out: str | Path | None = None,
+    dtype: Literal["float32", "float64"] = "float32",
+    plots: bool = True,
+    overwrite: bool = False,
+    **study: Any,
+) -> Result:
+    """Train and test `restarts` restarts of `learner` on `plant`, at every combination of `axes`.
+
+    An axis is named by a dotted path, such as "plant.gravity" or "learner.gain". `study` takes
+    `policy`, `horizon`, `iterations`, `starts` (a count, an array or a file), `validation_starts`,
+    `test_starts` and `metric`. With `out`, the sweep is saved there, and the same call resumes it.
+    `seed`, `dtype`, `plots` and `overwrite` are as the command's flags. This cannot be jitted.
+
+    >>> result = jaxctl.sweep("mountain_car", axes={"plant.force": [0.001, 0.002]}, iterations=20)
+    >>> result.arrays["test_cost"].shape
+    (2, 16)
+    """
+    made = make_study({"plant": plant, "learner": learner, **study})
+    folder = None if out is None else Path(out)
+    config = SweepSettings(int(as_seed(seed)), dtype, folder, plots, overwrite, restarts)
+    return run_sweep(made, named_axes(made, as_axes(axes or {})), config, save=out is not None)
+
+
+class _GroupRun:
+    """One group's driver. Rows go restart by restart, so that a tile's lanes share their starts."""
+
+    def __init__(self, study: Study, real: Axes, config: SweepSettings) -> None:
+        dtype, self._shape = np.dtype(config.dtype), (config.restarts, *map(len, real.values()))
+        numbers, *places = np.indices(self._shape, np.uint32).reshape(len(self._shape), -1)
+        values = {
+            name: np.asarray(real[name], dtype)[at] for name, at in zip(real, places, strict=True)
+        }
+        self.trainer, rows = study.trainer(config.seed, dtype), Rows.of(numbers, 0, values)
+        self._schedule = StudySchedule(study, self.trainer, rows, config.seed, dtype)
+        self.driver = Driver(self.trainer, rows, self._schedule, processes=jax.process_count())
+
+    def run(self, checkpoints: Checkpoints) -> Outcome:
+        """Its results are [real axes..., restart, ...]."""
+
+        def by_axes(rows: np.ndarray) -> np.ndarray:
+            return np.moveaxis(rows.reshape(*self._shape, *rows.shape[1:]), 0, len(self._shape) - 1)
+
+        outcome = self.driver.run(self._schedule.collect, checkpoints)
+        return outcome._replace(results=jax.tree.map(by_axes, outcome.results))
+
+
+class _Sweep:
     """Making one checks and traces every group. `compute` then does the work."""
 
-    def __init__(self, study: Study, axes: Axes, restarts: int, seed: int, dtype: str) -> None:
-        self._axes, self._groups = axes, groups(study, axes)
-        self._shape = (*map(len, axes.values()), restarts)
-        self.labels = {name: _labels(name, values) for name, values in axes.items()}
-        self._real = [
-            n for n, at in zip(axes, self._groups[0].place, strict=True) if at == slice(None)
-        ]
-        self._tracing, self._runs, digest = Stopwatch(), [], hashlib.sha256()
-        for study, _ in self._groups:
-            if is_own(describe(study.plant)):
-                require_sound(study.plant, dtype)
+    def __init__(self, study: Study, axes: Axes, config: SweepSettings) -> None:
+        self._groups, self._shape = groups(study, axes), (*map(len, axes.values()), config.restarts)
+        self._labels = {name: labels(name, values) for name, values in axes.items()}
+        places = zip(axes, self._groups[0].place, strict=True)
+        self._real = {name: axes[name] for name, at in places if at == slice(None)}
+        self._runs, self.code_digests = [], []
+        for each, _ in self._groups:
+            if has_users_code(describe(each.plant)):
+                require_sound(each.plant, config.dtype)
             try:
-                with self._tracing:
-                    real = {name: axes[name] for name in self._real}
-                    self._runs.append(run := GroupRun(study, real, restarts, seed, np.dtype(dtype)))
+                self._runs.append(run := _GroupRun(each, self._real, config))
             except InputError:
                 raise
             except Exception as error:
                 raise InputError(
                     f"the plant, policy and learner do not fit: {explain(error)}"
                 ) from error
-            if is_own(describe(study.replace(fixed_starts=None))):
-                for part in _code(jax.jit(type(run.trainer).sample).trace(run.trainer)):
-                    digest.update(part)
-        self.code_digest = digest.hexdigest()[:24]
-        """Of the user's code as traced, wherever it was written: a notebook has no file to hash."""
-
-    @property
-    def result_bytes(self) -> int:
-        return sum(
-            run.rows * (BYTES_PER_ROW + 24 * math.prod(leaf.shape[1:]))
+            if has_users_code(describe(each.replace(fixed_starts=None))):
+                self.code_digests.append(code_digest(run.trainer, run.driver.rows))
+        thetas = sum(
+            len(run.driver.rows.numbers) * count_bytes(run.driver.theta_shapes)
             for run in self._runs
-            for leaf in jax.tree.leaves(run.theta_shapes)
         )
+        require_memory(2 * thetas, f"{math.prod(self._shape):,} restarts")
 
     def compute(self, checkpoints: Checkpoints) -> Result:
         arrays: Arrays = {"curve_iteration": np.zeros((*self._shape[:-1], RECORDS), np.int64)}
-        seconds, resumed, described = np.array([self._tracing.seconds, 0, 0]), 0, []
-        with progress_bar(math.prod(self._shape), "restarts") as bar:
-            for number, (group, run) in enumerate(zip(self._groups, self._runs, strict=True)):
-                found, spent, rows = run.run(checkpoints.part(f"group{number}"), bar)
-                seconds, resumed = seconds + spent, resumed + rows
-                described.append(self._take_policies(number, found, arrays))
-                for name, values in found.items():
-                    shape = (*self._shape, *values.shape[len(self._real) + 1 :])
-                    if name not in arrays:
-                        arrays[name] = np.empty(shape, values.dtype)
-                    arrays[name][group.place] = values
-                arrays["curve_iteration"][group.place] = group.study.marks
-        arrays |= {f"axis_{name}": np.array(labels) for name, labels in self.labels.items()}
-        summary = {
-            "timing": dict(zip(("compile_s", "run_s", "evaluate_s"), seconds, strict=True)),
-            "steps": {"live": arrays["live_steps"].sum()},
-            "resumed_restarts": resumed,
-            "axes": self.labels,
-            "groups": described,
-            "findings": self._findings(arrays),
-        }
-        return Result(summary, arrays)
-
-    def _take_policies(self, number: int, found: Arrays, arrays: Arrays) -> dict[str, Any]:
-        """Moves a group's thetas into `arrays`, and gives what `saved_loop` needs to use them."""
-        run, (study, place) = self._runs[number], self._groups[number]
-        names = jax.tree.map_with_path(
-            lambda path, _: "_".join(
-                ["theta", str(number), *(jax.tree_util.keystr((key,), simple=True) for key in path)]
-            ),
-            run.theta_shapes,
-        )
-        for leaf, name in enumerate(jax.tree.leaves(names)):
-            arrays[name] = found.pop(f"theta{leaf}")
-        return {
-            "place": [None if at == slice(None) else at for at in place],
-            "plant": describe(study.plant),
-            "policy": describe(run.trainer.replace(study=study).policy),
-            "paths": run.trainer.policy_settings({name: name for name in self._real}),
-            "theta": names,
-            "horizon": study.horizon,
-            "ranges": _ranges(study.plant),
-        }
-
-    def _findings(self, arrays: Arrays) -> dict[str, Any]:
-        """The findings. Every setting's statistics are added to `arrays`."""
-        study, settings = self._groups[0].study, self._shape[:-1]
-        tested, validated = (
-            loss(study, arrays[f"{part}_cost"], arrays[f"{part}_steps"])
-            for part in ("test", "validation")
-        )
-        by_steps = loss(
-            study.replace(metric="steps"), arrays["validation_cost"], arrays["validation_steps"]
-        )
-        keys = [
-            statistics.interquartile_mean(each)["value"].ravel() for each in (by_steps, validated)
-        ]
-        order = np.lexsort(keys)
-        best = np.unravel_index(order[0], settings)
-        higher = study.metric == "steps" and not study.plant.done_is_goal
-        values = -tested if higher else tested
-        estimates = {
-            "median": statistics.median(values),
-            "interquartile_mean": statistics.interquartile_mean(values),
-            "best_improves": statistics.probability_of_improvement(tested[best], tested),
-        }
-        arrays |= {name: np.stack(list(found.values()), -1) for name, found in estimates.items()}
-        arrays["rank"] = np.argsort(order).reshape(settings)
-        arrays["best_restart"] = ranking(
-            study, arrays["validation_cost"], arrays["validation_steps"]
-        )[..., 0]
-        listed = [np.unravel_index(flat, settings) for flat in order[:_LISTED_SETTINGS]]
-        return {
-            "metric": study.metric,
-            "higher_is_better": higher,
-            "diverged": arrays["diverged"].sum(),
-            "settings": [
-                {
-                    "at": {
-                        name: self.labels[name][i] for name, i in zip(self._axes, at, strict=True)
-                    },
-                    **{
-                        name: dict(zip(found, arrays[name][at], strict=True))
-                        for name, found in estimates.items()
-                    },
-                    "best_restart": arrays[f"test_{study.metric}"][at][arrays["best_restart"][at]],
-                    "diverged": arrays["diverged"][at].sum(),
+        outcomes, described = [], []
+        for number, ((study, place), run) in enumerate(zip(self._groups, self._runs, strict=True)):
+            label = f"part {number + 1} of {len(self._runs)}" * (len(self._runs) > 1)
+            outcomes.append(outcome := run.run(checkpoints.part(f"group{number}", label)))
+            learner: Any = study.learner
+            policy = (
+                GreedyPolicy(None, learner) if study.online else study.policy.replace(theta=None)
+            )
+            described.append(
+                save_group(
+                    number, ClosedLoop(study.plant, policy), outcome.results.pop("theta"), arrays
+                )
+                | {
+                    "place": [None if at == slice(None) else at for at in place],
+                    "horizon": study.horizon,
                 }
-                for at in listed
-            ],
+                | {"paths": run.trainer.loop_overrides({name: name for name in self._real})}
+            )
+            for name, values in outcome.results.items():
+                shape = (*self._shape, *values.shape[len(self._real) + 1 :])
+                arrays.setdefault(name, np.empty(shape, values.dtype))[place] = values
+            arrays["curve_iteration"][place] = study.validation_points
+        arrays |= {f"axis_{name}": np.array(values) for name, values in self._labels.items()}
+        if study.fixed_starts is not None:
+            arrays["train_starts"] = study.fixed_starts
+        summary = accounts(outcomes, arrays["live_steps"].sum()) | {
+            "axes": self._labels,
+            "groups": described,
         }
+        return Result(summary | {"findings": assess(study, self._labels, arrays)}, arrays)
 
 
-def _code(traced: Any) -> Iterator[bytes]:
-    """The program, and the arrays that it closes over: its text leaves large ones out."""
-    yield traced.lower().as_text().encode()
-    arrays = list(traced.jaxpr.consts)
-    for equation, _ in equations(traced.jaxpr.jaxpr):
-        arrays += [value.val for value in equation.invars if hasattr(value, "val")]
-        arrays += [
-            each for part in equation.params.values() for each in getattr(part, "consts", ())
-        ]
-    yield from (array.tobytes() for array in to_arrays(list(map(as_array, arrays))).values())
-
-
-def _ranges(plant: Plant) -> list[float]:
-    """What gives a generic policy's parameters their meaning."""
-    return host_row((plant.observation_bounds, plant.actions)).tolist()
-
-
-def _labels(name: str, values: list[Any]) -> list[Any]:
-    """Numbers stay numbers; any other axis is labelled in words."""
-    labels = values if all(map(is_number, values)) else [_words(value) for value in values]
-    for label, count in collections.Counter(labels).items():
-        if count > 1 and not all(isinstance(value, Struct) or callable(value) for value in values):
-            raise InputError(f"the axis {name} lists {label} twice")
-        if count > 1:
-            return [f"{label} {place}" for place, label in enumerate(labels, 1)]
-    return labels
-
-
-def _words(value: Any) -> str:
-    if isinstance(value, tuple):
-        return (" x " if all(isinstance(item, int) for item in value) else ", ").join(
-            map(_words, value)
-        )
-    data = describe(value)
-    text = str(data["name"] if isinstance(data, dict) else data)
-    return text.lower() if isinstance(value, bool | None) else text.removeprefix(":")
-
-
-def saved_loop(result: Result, where: Mapping[str, Any], find_class: FindClass) -> tuple[Loop, int]:
-    """The best restart of the best setting, among those `where` the axes have given labels."""
-    axes, arrays = result.labels, result.arrays
-    rank = arrays["rank"].astype(float)
-    for name, label in where.items():
-        if name not in axes:
-            raise unknown("axis", name, axes)
-        labels = axes[name].tolist()
-        label = label if is_number(label) and is_number(labels[0]) else _words(label)
-        if label not in labels:
-            raise unknown(f"value of {name}", str(label), map(str, labels))
-        np.moveaxis(rank, list(axes).index(name), 0)[axes[name] != label] = np.inf
-    at = np.unravel_index(np.argmin(rank), rank.shape)
-    if arrays["diverged"][at].all():
-        raise InputError("every restart of that setting diverged, so it has no policy")
-    group = next(
-        group
-        for group in result.summary["groups"]
-        if all(fixed in (None, index) for fixed, index in zip(group["place"], at, strict=True))
+def run_sweep(study: Study, axes: Axes, settings: SweepSettings, save: bool) -> Result:
+    rows = settings.restarts * math.prod(map(len, axes.values()))
+    require_memory(rows * _BYTES_PER_ROW, f"{rows:,} restarts")
+    with jax.enable_x64(settings.dtype == "float64"):
+        work = _Sweep(study, axes, settings)
+    config = _Identity(
+        **field_values(settings),
+        study=describe(study.replace(fixed_starts=None)),
+        axes=tuple(describe(list(axes.items()))),
+        code_digest=" ".join(work.code_digests),
     )
-    row = (
-        *(i for i, fixed in zip(at, group["place"], strict=True) if fixed is None),
-        arrays["best_restart"][at],
-    )
-    values = {name: axes[name][index].item() for name, index in zip(axes, at, strict=True)}
-    own = {path: values[name] for path, name in group["paths"].items()}
-    own[THETA] = jax.tree.map(lambda name: arrays[name][row], group["theta"])
-    loop = Loop(*(build(group[part], part, find_class) for part in Loop._fields))
-    saved, now = group["ranges"], _ranges(loop.plant)
-    if len(saved) != len(now) or not np.allclose(saved, now, rtol=1e-5):
-        raise InputError(
-            f"the bounds or actions of {type(loop.plant).__name__} have changed since the sweep, "
-            "and its policy depends on them"
-        )
-    return loop.own(own), group["horizon"]
+    inputs = [] if study.fixed_starts is None else [study.fixed_starts]
+    varied = sum(len(values) > 1 for values in axes.values())
+    figures = ["curves.png", "profiles.png", *["heat_maps.png"] * (varied > 1)]
+    with sharing(identity_of("sweep", config, inputs), work.compute) as compute:
+        if not save or jax.process_index() > 0:
+            return run_unsaved("sweep", config, compute, inputs)
+        return run_experiment("sweep", config, compute, figures, inputs, ["restarts.csv"])

@@ -1,68 +1,28 @@
 """Reading a sweep from a TOML file."""
 
-import dataclasses
 import functools
-import importlib
-import importlib.util
-import sys
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from jaxctl.engine.evaluate import as_starts
-from jaxctl.errors import (
-    InputError,
-    explain,
-    require_count,
-    require_instance,
-    require_real,
-    unknown,
-)
-from jaxctl.plants.base import Plant
+from jaxctl.core.errors import InputError, known_name
+from jaxctl.core.fields import default_of, is_number
+from jaxctl.core.ranges import require_count, require_real
+from jaxctl.core.struct import Struct, field_at, field_paths, with_overrides
+from jaxctl.core.user_code import import_class
+from jaxctl.plants.starts import as_starts
+from jaxctl.results.description import FindClass, keyed, read_field
 from jaxctl.results.starts_file import load_starts
-from jaxctl.struct import Struct, as_array, with_settings
-from jaxctl.sweeps.description import OWN, FindClass, build, field_value, keyed, nearest
-from jaxctl.sweeps.study import Axes, Study, field_at, field_paths, is_number
+from jaxctl.sweeps.axes import Axes, as_axes
+from jaxctl.sweeps.study import Study
 
 _MAX_BYTES = 2**24
 _RANGE = ("from", "to", "count", "log")
-_STUDY = {field.name: field for field in dataclasses.fields(Study) if field.name != "fixed_starts"}
-
-
-def import_class(name: str, folder: Path = Path()) -> type:
-    """The class that `file.py:Class` or `module:Class` names. Both are looked for in `folder`."""
-    module_name, _, class_name = name.rpartition(OWN)
-    path = folder / module_name.replace("\\", "/")
-    path = path if path.suffix == ".py" else path.with_name(f"{path.name}.py")
-    if not module_name or (module_name.endswith(".py") and not path.is_file()):
-        raise InputError(f"{name}: expected FILE.py:Class, and there is no file {path}")
-    try:
-        module = (
-            _import_file(path.resolve()) if path.is_file() else importlib.import_module(module_name)
-        )
-    except Exception as error:
-        raise InputError(f"importing {module_name} failed: {explain(error)}") from error
-    classes = {
-        key: kind
-        for key, kind in vars(module).items()
-        if isinstance(kind, type) and issubclass(kind, Struct)
-    }
-    if class_name not in classes:
-        raise unknown(f"subclass of a jaxctl class in {module_name}:", class_name, classes)
-    return classes[class_name]
-
-
-@functools.cache
-def _import_file(path: Path) -> Any:
-    # Under a name of its own, so that a file called `random.py` or `signal.py` is still the user's.
-    spec: Any = importlib.util.spec_from_file_location(f"_jaxctl_user_{path.stem}", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
-    spec.loader.exec_module(module)
-    return module
+_STUDY = {field.name: field for field in Study._fields if field.name != "fixed_starts"}
 
 
 def read_sweep(path: Path) -> tuple[Study, Axes, dict[str, Any]]:
@@ -97,24 +57,27 @@ def _read(table: dict[str, Any], folder: Path) -> tuple[Study, Axes, dict[str, A
             raise InputError(
                 f"the axis {name} would discard [{name}]; give each value its own table"
             )
-    return study, axes, table
+    return study, as_axes(axes), table
 
 
 def make_study(keys: dict[str, Any], folder: Path = Path()) -> Study:
     """From a file's keys, or a call's. Names and tables stand for what they do in a file."""
     find_class, keys = functools.partial(import_class, folder=folder), dict(keys)
     starts = keys.pop("starts") if not is_number(keys.get("starts", 0)) else None
-    values = {"learner": build("qsgd", "learner")}
-    for name, data in keyed(keys, "key", _STUDY).items():
-        values[name] = field_value(_STUDY[name], data, name, find_class, values.get(name))
-    study = Study(**values)
-    require_instance("plant", study.plant, Plant)
+    given = keyed(keys, "key", _STUDY).items()
+    study = Study(
+        **{
+            n: read_field(_STUDY[n], data, n, find_class, default_of(_STUDY[n]))
+            for n, data in given
+        }
+    )
     if isinstance(starts, str | Path):
         starts = load_starts(folder / str(starts).replace("\\", "/"), study.plant)
     elif starts is not None:
-        if as_array(starts).dtype.kind not in "fiu" or not np.isfinite(starts).all():
+        with jax.enable_x64(True):
+            starts = np.asarray(as_starts(study.plant, starts), np.float64)
+        if not np.isfinite(starts).all():
             raise InputError("starts must be a count, a file, or rows of finite numbers")
-        starts = np.reshape(starts, as_starts(study.plant, starts).shape).astype(np.float64)
     return study.replace(fixed_starts=starts)
 
 
@@ -140,23 +103,23 @@ def _axes(study: Study, listed: list[tuple[str, Any]], find_class: FindClass) ->
     # Whole parts first, since they decide which fields there are.
     for key, data in sorted(listed, key=lambda axis: axis[0].count(".")):
         try:
-            name = nearest("axis", key, list(field_paths(study)))
+            name = known_name("axis", key, list(field_paths(study)))
         except InputError:
-            field_at(study, key)
+            field_at(study, key, "axis")
             raise
         data = _range(name, data) if isinstance(data, Mapping) else data
         if not isinstance(data, list) or not data:
             raise InputError(f"the axis {name} needs a list of values, or from, to and count")
         owner, field = field_at(study, name)
         values = [
-            field_value(
+            read_field(
                 field, item, f"value {place} of {name}", find_class, getattr(owner, field.name)
             )
             for place, item in enumerate(data, 1)
         ]
         axes[key] = name, values
         if isinstance(values[0], Struct):
-            study = with_settings(study, {name: values[0]})
+            study = with_overrides(study, {name: values[0]})
     ordered = dict(axes[key] for key, _ in listed)
     if len(ordered) < len(listed):
         raise InputError("an axis is given twice")

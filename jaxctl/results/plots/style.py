@@ -3,13 +3,17 @@
 import math
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+# The user's own matplotlibrc is set aside: it may ask for a LaTeX or a font that is not there.
 SETTINGS: Any = {
+    key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"
+} | {
     "font.size": 9.5,
     "axes.titlesize": 10,
     "axes.titley": 1.0,

@@ -1,0 +1,47 @@
+"""Reading the programs that JAX traces."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.extend.core
+
+from jaxctl.core.trees import is_real
+
+_ELEMENTWISE = """
+    abs add add_any cos div eq exp floor ge gt integer_pow le log lt max min mul ne neg pow
+    reduce_max reduce_min reduce_sum rem round rsqrt select_n sign sin sqrt square sub tanh
+""".split()  # noqa: SIM905
+
+
+def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
+    """Every equation at any depth, with how often the scans around it repeat it."""
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        length = equation.params["length"] if equation.primitive.name == "scan" else 1
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from equations(inner, repeats * length)
+
+
+def operations(function: Callable, *arguments: Any) -> int:
+    """The floating-point operations as written: each counts 1, even a sine, and a look-up 0."""
+    total = 0
+    for equation, repeats in equations(jax.make_jaxpr(function)(*arguments).jaxpr):
+        values = [value.aval for value in (*equation.invars, *equation.outvars)]
+        reals = [value.size for value in values if is_real(value)]
+        if reals and equation.primitive.name in _ELEMENTWISE:
+            total += repeats * max(reals)
+        if reals and equation.primitive.name == "dot_general":
+            summed = equation.params["dimension_numbers"][0][0]
+            total += repeats * 2 * values[-1].size * math.prod(values[0].shape[i] for i in summed)
+    return total
+
+
+def constants(traced: Any) -> list[Any]:
+    """The arrays that a traced function closes over. Its printed text leaves large ones out."""
+    arrays = list(traced.consts)
+    for equation, _ in equations(traced.jaxpr):
+        arrays += [value.val for value in equation.invars if hasattr(value, "val")]
+        arrays += [a for part in equation.params.values() for a in getattr(part, "consts", ())]
+    return arrays

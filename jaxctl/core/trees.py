@@ -1,0 +1,132 @@
+"""Small operations on pytrees: states, parameters, and tables with one row for each restart."""
+
+import functools
+import math
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Bool
+
+from jaxctl.core.errors import InputError
+
+T = TypeVar("T")
+
+
+def as_array(value: Any) -> Any:
+    """Leave JAX arrays where they are; make anything else a NumPy array, which compiles nothing."""
+    try:
+        return value if isinstance(value, jax.Array) else np.asarray(value)
+    except ValueError:
+        raise InputError(f"the rows of {value!r:.80} differ in length") from None
+
+
+def is_real(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jnp.floating)
+
+
+def real_dtype(tree: ArrayLike | Any) -> np.dtype:
+    """The precision to compute in: float64 if `tree` has it and JAX allows it, else float32."""
+    wide = any(as_array(leaf).dtype == np.float64 for leaf in jax.tree.leaves(tree))
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+
+def cast_reals(tree: T, dtype: DTypeLike) -> T:
+    """Give every real leaf one strong dtype, so that 1, 1.0 and float32(1) share a compile."""
+
+    def cast(leaf: Any) -> Any:
+        array = as_array(leaf)
+        if array.dtype.kind in "OUS" if isinstance(array, np.ndarray) else False:
+            raise InputError(f"{leaf!r:.60} is no number: declare its field with jaxctl.static")
+        return array.astype(dtype) if isinstance(leaf, int) or is_real(array) else array
+
+    return jax.tree.map(cast, tree)
+
+
+def variables(point: Any) -> list[Array]:
+    """The scalars of one state, observation or input, in order."""
+    # As Python's numbers, NumPy's take on the precision of whatever they meet.
+    plain = jax.tree.map(lambda leaf: leaf.tolist() if type(leaf) is np.ndarray else leaf, point)
+    leaves = map(jnp.asarray, jax.tree.leaves(plain))
+    return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
+
+
+def names_of(point: Any) -> list[str]:
+    """A name for each of those scalars: its field's, with an index within a vector."""
+    names = []
+    for path, leaf in jax.tree.leaves_with_path(point):
+        name = jax.tree_util.keystr(path, simple=True, separator="_")
+        name = name if name[:1].isalpha() else f"x{name}"
+        names += [f"{name}{i}" for i in range(np.size(leaf))] if np.ndim(leaf) else [name]
+    return names
+
+
+def host_row(point: Any) -> np.ndarray:
+    """`variables` as one float64 row, with no JAX computation."""
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(point)], dtype=np.float64)
+
+
+def unflatten(like: Any, row: Array | list[Array]) -> Any:
+    """The point shaped like `like` whose scalars are the entries of `row`, in order."""
+    leaves, structure = jax.tree.flatten(like)
+    parts, offset = [], 0
+    for shape in map(np.shape, leaves):
+        part = row[offset : offset + math.prod(shape)]
+        parts.append(jnp.asarray(part).reshape(shape) if shape else part[0])
+        offset += math.prod(shape)
+    return jax.tree.unflatten(structure, parts)
+
+
+def count_numbers(tree: Any) -> int:
+    return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(tree))
+
+
+def count_bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def count_rows(tree: Any) -> int:
+    return len(jax.tree.leaves(tree)[0])
+
+
+def take(tree: T, rows: Any) -> T:
+    """Index every leaf with `rows`."""
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def all_finite(tree: Any) -> Bool[Array, ""]:
+    flags = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]
+    return functools.reduce(jnp.logical_and, flags, jnp.bool_(True))
+
+
+def any_nan(settings: Any) -> Bool[Array, ""]:
+    """NaN compares false, so a NaN limit would act like a number. An infinite one is allowed."""
+    return jnp.isnan(
+        jnp.concatenate([jnp.zeros(1), *map(jnp.ravel, jax.tree.leaves(settings))])
+    ).any()
+
+
+def select(condition: Any, chosen: T, other: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return math.ceil(count / multiple) * multiple
+
+
+def in_groups(rows: Array, size: int, multiple: int = 1) -> Array:
+    """Split the first axis into groups of `size`, and their number into a multiple of `multiple`.
+
+    Padding repeats the last row, which is valid input if any row is.
+    """
+    missing = round_up(len(rows), size * multiple) - len(rows)
+    if missing:
+        rows = jnp.concatenate([rows, jnp.broadcast_to(rows[-1], (missing, *rows.shape[1:]))])
+    return rows.reshape(len(rows) // size, size, *rows.shape[1:])
