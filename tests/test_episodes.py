@@ -187,7 +187,9 @@ def test_value_iteration_and_the_checker_do_not_depend_on_units(unit):
 
     starts = reference.spec_starts(500)
     steps = [
-        jaxctl.evaluate(car, jaxctl.value_iteration(car, 128), scale * starts, 500).steps.mean().item()
+        jaxctl.evaluate(car, jaxctl.value_iteration(car, 128), scale * starts, 500)
+        .steps.mean()
+        .item()
         for car, scale in ((jaxctl.MountainCar(), 1), (Rescaled(), unit))
     ]
     assert steps[1] == pytest.approx(steps[0], rel=0.002) and jaxctl.check(Rescaled()) == []

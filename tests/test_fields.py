@@ -141,21 +141,19 @@ def test_an_edited_class_is_never_answered_from_an_old_compile(monkeypatch):
         costs()
 
 
-def test_an_edited_class_is_a_different_sweep_and_an_unedited_one_compiles_nothing(
-    tmp_path, compiles
-):
+def test_an_unedited_class_compiles_once_and_an_edited_one_is_a_different_sweep(tmp_path, compiles):
     def run():
         return jaxctl.sweep(kind(), restarts=1, horizon=1, iterations=1, out=tmp_path, plots=False)
 
     kind = shop()
-    run()
-    compiles.clear()
-    assert run().arrays["test_cost"] == 2
-    before = len(compiles)
+    assert [jaxctl.evaluate(kind(rent), "linear", [[0.0]], 1).cost.item() for rent in (1, 2.5)] == [
+        3,
+        4.5,
+    ]
+    assert len(compiles) == 1 and run().arrays["test_cost"] == 2
     kind.price = 5.0
     with pytest.raises(jaxctl.InputError, match="different run"):
         run()
-    assert before == 0
 
 
 def test_words_and_whole_numbers_in_fields_just_work():

@@ -20,14 +20,14 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("count", [2, 3, 4, 5, 6, 7, 8, 11, 16, 32, 100])
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 6, 7, 8, 13, 14, 15, 16, 19, 32, 100])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("estimate", [statistics.median, statistics.interquartile_mean])
 def test_an_interval_covers_95_percent_or_there_is_none(estimate, shape, count):
     rng = np.random.default_rng(count)
     truth = estimate(SHAPES[shape](rng, 200_000))["value"]
     found = estimate(SHAPES[shape](rng, (4000, count)))
-    if count < 6:
+    if count < (6 if estimate is statistics.median else 13):
         assert np.isnan(found["low"]).all() and np.isnan(found["high"]).all()
     else:
         assert np.mean((found["low"] <= truth) & (truth <= found["high"])) >= 0.94
@@ -57,8 +57,8 @@ def test_an_infinite_cost_counts_only_where_it_is_not_trimmed():
         [[1, 2, 4, np.inf], [1, 2, np.inf, np.inf], [1, 2, 3, np.nan]]
     )
     np.testing.assert_array_equal(found["value"], [3, np.inf, np.nan])
-    some = statistics.interquartile_mean([1, 2, 3, 4, 5, 6, 7, np.inf])
-    assert some["value"] == 4.5 and some["low"] == 1 and some["high"] == np.inf
+    some = statistics.interquartile_mean([*range(1, 16), np.inf])
+    assert some["value"] == 8.5 > some["low"] > 1 and some["high"] == np.inf
 
 
 def test_improvement_is_paired_with_ties_half_and_nan_losing():

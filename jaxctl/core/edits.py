@@ -24,22 +24,24 @@ def is_built_in(kind: Any) -> bool:
     return kind.__module__.startswith("jaxctl.")
 
 
-def edition(kind: type) -> tuple[int, bool]:
-    """A number that changes whenever `kind` is edited, and whether it has just changed."""
-    parts: list[Any] = []
+def edition(kind: type) -> int:
+    """A number that changes whenever `kind` is edited."""
+    ours: list[Any] = []
+    theirs: list[Any] = []
+    seen: set[int] = set()
     for base in kind.__mro__[:-2]:
         if is_built_in(base):
-            parts += vars(base).values()
+            ours += vars(base).values()
         else:
-            seen: set[int] = set()
             for name, value in vars(base).items():
-                parts += () if name.startswith("__") else _parts(value, base.__module__, seen)
-    marks = [part if type(part) is bytes else id(part) for part in parts]
+                theirs += () if name.startswith("__") else _parts(value, base.__module__, seen)
+    marks = [*ours, *(part if type(part) is bytes else id(part) for part in theirs)]
     before = _EDITIONS.get(kind)
-    if before is None or before[0] != marks:
-        # The parts are kept, so that no other object can take over their ids.
-        _EDITIONS[kind] = marks, parts, next(_NUMBERS)
-    return _EDITIONS[kind][2], before is not None and before[0] != marks
+    if before is not None and before[0] == marks:
+        return before[2]
+    # The parts are kept, so that no other object can take over their ids.
+    _EDITIONS[kind] = marks, theirs, next(_NUMBERS)
+    return _EDITIONS[kind][2]
 
 
 def _parts(value: Any, module: str, seen: set[int]) -> Iterator[Any]:

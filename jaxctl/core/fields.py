@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxctl.core.errors import InputError, known_name
 from jaxctl.core.ranges import Limits, require_count, require_real
@@ -83,6 +84,8 @@ def is_number(value: Any) -> bool:
 
 def is_static(field: Field, value: Any) -> bool:
     """Whether `value` is compiled into a program, rather than passed to it as numbers."""
+    if type(value) is float or isinstance(value, np.ndarray | jax.Array):
+        return "static" in field.metadata
     if type(value) in (int, bool) and type(value) is kinds(field)[0]:
         return True
     if isinstance(value, str) or (callable(value) and jax.tree_util.all_leaves([value])):

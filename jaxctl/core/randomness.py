@@ -96,6 +96,9 @@ def is_key(leaf: Any) -> bool:
 
 def as_word(name: str, value: Any, most: int = MAX_SEED) -> Any:
     """Whole numbers as uint32, which is traced so that changing them compiles nothing."""
+    if type(value) is int:
+        require_count(name, value, most, least=0)
+        return np.uint32(value)
     array = as_array(value)
     if not is_traced(array):
         for end in (array.min(), array.max()) if array.dtype.kind in "iu" else [value]:
@@ -105,6 +108,8 @@ def as_word(name: str, value: Any, most: int = MAX_SEED) -> Any:
 
 def as_seed(seed: Any) -> Any:
     """A whole number or a JAX key as one uint32. `jax.random.key(n)` gives the same as n."""
+    if isinstance(seed, int):
+        return as_word("seed", seed)
     if isinstance(seed, jax.Array) and is_key(seed):
         seed = jax.random.key_data(seed)
     if np.shape(seed) in ((2,), (4,)) and as_array(seed).dtype == np.uint32:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxctl.core.errors import InputError
+from jaxctl.core.trees import as_array, is_traced
 
 # The keys are `least` or `above`, `most` or `below`, and `infinite`, which allows infinity.
 Limits = Mapping[str, Any]
@@ -30,6 +31,8 @@ def require_count(name: str, value: object, most: int, least: int = 1) -> None:
 
 def require_real(name: str, value: Any, limits: Limits) -> None:
     """Refuse a number, or an array with a number, outside `limits`. Traced values pass."""
+    if type(value) in (list, tuple) and not is_traced(value):
+        value = as_array(value)
     for leaf in jax.tree.leaves(value, lambda part: part is None):
         if isinstance(leaf, jax.core.Tracer | jax.ShapeDtypeStruct):
             continue

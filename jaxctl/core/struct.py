@@ -16,6 +16,7 @@ from jaxctl.core.errors import InputError, unknown
 from jaxctl.core.ranges import Limits
 
 T = TypeVar("T")
+_CHECKED_EDITIONS: dict[int, int] = {}
 
 # A real setting: a Python float where it is written down, an array once it is traced or swept.
 Real = float | jax.Array
@@ -102,9 +103,10 @@ def _declare_fields(cls: type[Struct]) -> None:
 
 def _flatten(struct: Struct) -> tuple[list[Any], tuple]:
     kind, values = type(struct), vars(struct)
-    number, edited = edition(kind)
-    if edited or not is_built_in(kind):
+    number = edition(kind)
+    if number != _CHECKED_EDITIONS.get(id(kind)):
         _require_unchanged_defaults(kind)
+        _CHECKED_EDITIONS[id(kind)] = number
     names, statics = [], []
     for field in kind._fields:
         if fields.is_static(field, values[field.name]):

@@ -33,16 +33,18 @@ def real_dtype(tree: ArrayLike | Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
 
 
+def cast_real(leaf: Any, dtype: DTypeLike) -> Any:
+    if isinstance(leaf, int | float):
+        return np.array(leaf, dtype)
+    array = as_array(leaf)
+    if isinstance(array, np.ndarray) and array.dtype.kind in "OUS":
+        raise InputError(f"{leaf!r:.60} is no number: declare its field with jaxctl.static")
+    return array.astype(dtype) if is_real(array) else array
+
+
 def cast_reals(tree: T, dtype: DTypeLike) -> T:
     """Give every real leaf one strong dtype, so that 1, 1.0 and float32(1) share a compile."""
-
-    def cast(leaf: Any) -> Any:
-        array = as_array(leaf)
-        if array.dtype.kind in "OUS" if isinstance(array, np.ndarray) else False:
-            raise InputError(f"{leaf!r:.60} is no number: declare its field with jaxctl.static")
-        return array.astype(dtype) if isinstance(leaf, int) or is_real(array) else array
-
-    return jax.tree.map(cast, tree)
+    return jax.tree.map(lambda leaf: cast_real(leaf, dtype), tree)
 
 
 def variables(point: Any) -> list[Array]:

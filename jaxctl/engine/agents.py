@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
+from jaxctl.core.backend import compute_once
 from jaxctl.core.fields import static
 from jaxctl.core.randomness import restart_keys, to_key
 from jaxctl.core.ranges import MAX_HORIZON
 from jaxctl.core.struct import Struct, with_overrides
-from jaxctl.core.trees import any_nan, select
+from jaxctl.core.trees import all_finite, any_nan, select
 from jaxctl.learners.online.base import OnlineLearner, Transition
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.stepping import draw_start, step_plant
@@ -122,13 +123,15 @@ class Learning(Struct):
     ) -> tuple[Agents, Any, State]:
         """The agents after one burst, with its transitions and states as [steps, agents]."""
         memories, keys = jax.vmap(self._begin_burst)(agents)
-        (after, memories, running), (burst, states) = jax.lax.scan(
+        (after, memories, last_steps), (burst, states) = jax.lax.scan(
             lambda carry, _: jax.vmap(self._step)(*carry, keys),
-            (agents, memories, active),
+            (agents, memories, jnp.where(active, self.trials.steps, 0)),
             length=self.learner.burst,
         )
         live_steps = agents.live_steps + (after.step - agents.step).astype(jnp.uint32)
-        after = jax.vmap(self._end_burst, (0, 0, 0, 0, 1))(after, memories, running, active, burst)
+        after = jax.vmap(self._end_burst, (0, 0, 0, 0, 1))(
+            after, memories, last_steps >= 0, active, burst
+        )
         return after._replace(live_steps=live_steps), burst, states
 
     def _begin_burst(self, agent: Agents) -> tuple[Any, Array]:
@@ -136,25 +139,31 @@ class Learning(Struct):
         memory = learner.begin(plant, agent.state, plant.observe(agent.x), agent.step == 0)
         return memory, jax.random.key_data(stream(agent.key, EXPLORATION, agent.trial))
 
-    def _step(self, agent: Agents, memory: Any, running: Array, words: Array) -> Any:
+    def _step(self, agent: Agents, memory: Any, last_step: Array, words: Array) -> Any:
+        """The trial goes on up to `last_step`, which becomes -1 when it ends early."""
         plant, learner = self.bind(agent.settings)
-        live = running & (agent.step < self.trials.steps) & learner.ready(agent.state)
+        live = (agent.step < last_step) & learner.ready(agent.state)
         key = jax.random.fold_in(to_key(words), agent.step)
         wanted, decision = learner.act(plant, agent.state, memory, plant.observe(agent.x), key)
         step = step_plant(plant, agent.x, wanted, lambda: jax.random.fold_in(key, 0), store=True)
-        cost, seen = step.cost.astype(self.dtype), plant.observe(step.x)
+        cost, seen = compute_once(step.cost.astype(self.dtype)), plant.observe(step.x)
         transition = Transition(agent.step, decision, cost, seen, step.done, live)
         state, memory = learner.update(plant, agent.state, memory, transition)
         agent = agent._replace(state=state, x=select(live, step.x, agent.x), step=agent.step + live)
-        return (agent, memory, running & ~(live & step.done)), (transition, step.x)
+        return (agent, memory, jnp.where(live & (step.done | (cost != cost)), -1, last_step)), (
+            transition,
+            step.x,
+        )
 
     def _end_burst(
         self, agent: Agents, memory: Any, running: Array, active: Array, burst: Any
     ) -> Agents:
         (plant, learner), trials = self.bind(agent.settings), self.trials
-        timed_out = running & (agent.step >= trials.steps)
+        timed_out = active & running & (agent.step >= trials.steps)
         over = active & (~running | timed_out)
-        diverged = agent.diverged | (burst.live & jnp.isnan(burst.cost)).any()
+        # A trial that ended without a proper `done` ended with a cost of NaN.
+        proper = plant.done(agent.x) & (all_finite(agent.x) | (not plant.done_is_goal))
+        diverged = agent.diverged | (active & ~running & ~proper)
         state = learner.end_burst(plant, agent.state, memory, burst, plant.observe(agent.x), over)
         trial = agent.trial + over
         succeeded = timed_out & ~diverged & (agent.success < 0) & (not plant.done_is_goal)

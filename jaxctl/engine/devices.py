@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from jaxctl.core.trees import count_rows, in_groups, is_traced
+from jaxctl.core.trees import cast_real, cast_reals, count_rows, in_groups, is_traced
 
 T = TypeVar("T")
 _AXIS = "jaxctl_blocks"
@@ -38,13 +38,17 @@ def _respecified(tree: T, spec: PartitionSpec) -> T:
     return jax.sharding.reshard(tree, spec) if explicit else tree
 
 
-def replicate(tree: T, devices: int | None = None) -> T:
-    """Put concrete arrays on every device, so that where they were causes no clash or recompile."""
+def replicate(tree: T, devices: int | None = None, dtype: Any = None) -> T:
+    """Put concrete arrays on every device, so that where they were causes no clash or recompile.
+
+    With a `dtype`, the reals are first cast to it.
+    """
     if _callers_mesh() is not None:
-        return _respecified(tree, PartitionSpec())
+        return _respecified(tree if dtype is None else cast_reals(tree, dtype), PartitionSpec())
     everywhere, wide = NamedSharding(_mesh(devices), PartitionSpec()), jax.enable_x64.value
 
     def place(leaf: Any) -> Any:
+        leaf = leaf if dtype is None else cast_real(leaf, dtype)
         if isinstance(leaf, np.ndarray | np.generic) and leaf.nbytes <= _SMALL_BYTES:
             return _place_small(leaf.tobytes(), leaf.dtype, leaf.shape, wide, devices)
         placed = isinstance(leaf, jax.core.Tracer) or getattr(leaf, "sharding", None) == everywhere

@@ -130,7 +130,9 @@ class Driver:
         count, scale = len(rows.numbers), 1 if on_cpu() else 16
         # A chunk is held several times over, so it is a small part of a large job.
         row_bytes = count_bytes(state_of_one(trainer, rows))
-        affordable = min(max(scale * _CHUNK_BYTES, count * row_bytes // 16), 32 * _CHUNK_BYTES) // row_bytes
+        affordable = (
+            min(max(scale * _CHUNK_BYTES, count * row_bytes // 16), 32 * _CHUNK_BYTES) // row_bytes
+        )
         share = count if processes == 1 else math.ceil(count / (4 * processes))
         most = max(1, min(scale * chunk_rows, affordable, share))
         even = math.ceil(count / math.ceil(count / most))

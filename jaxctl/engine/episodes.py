@@ -16,7 +16,7 @@ from jaxctl.core.struct import Struct, with_overrides
 from jaxctl.core.totals import add_exactly
 from jaxctl.core.trees import all_finite, any_nan, select
 from jaxctl.plants.base import Plant, State
-from jaxctl.plants.stepping import Step, draw_start, is_finite_state, step_plant
+from jaxctl.plants.stepping import Step, draw_start, nan_unless_finite, step_plant
 from jaxctl.policies.base import Policy
 
 THETA = "policy.theta"
@@ -49,15 +49,30 @@ class Lane(NamedTuple):
 
     x: State
     memory: Any
-    running: Bool[Array, ""]
     cost: Float[Array, ""]
-    steps: Int[Array, ""]
+    survived: Int[Array, ""]
+    """Steps that did not end the episode; -1 if it was over at the start."""
+    time: Int[Array, ""]
+    """Steps simulated, masked ones too, up to the horizon. A tile's lanes can share this."""
     noise_seed: UInt32[Array, ""] | None
 
-    def totals(self, finite: Bool[Array, "..."]) -> Episodes:
-        """The totals so far. Those of a loop that is not `finite` are NaN."""
-        cost = jnp.where(finite, self.cost, jnp.nan)
-        return Episodes(cost, self.steps, ~self.running & ~jnp.isnan(cost))
+    @property
+    def running(self) -> Bool[Array, ""]:
+        return self.survived == self.time
+
+    @property
+    def steps(self) -> Int[Array, ""]:
+        return self.survived + ~self.running
+
+    def totals(self) -> Episodes:
+        return Episodes(self.cost, self.steps, ~self.running & ~jnp.isnan(self.cost))
+
+
+def unless_finite(episodes: Episodes, finite: Bool[Array, "..."]) -> Episodes:
+    """The totals of a loop that is not `finite` are NaN, whatever its episodes did."""
+    return Episodes(
+        jnp.where(finite, episodes.cost, jnp.nan), episodes.steps, episodes.done & finite
+    )
 
 
 def begin_lane(loop: ClosedLoop, start: Float[Array, " state"] | None, key: Words | None) -> Lane:
@@ -68,11 +83,11 @@ def begin_lane(loop: ClosedLoop, start: Float[Array, " state"] | None, key: Word
     noise_seed = None
     if plant.noisy:
         noise_seed = jax.random.bits(jax.random.fold_in(to_key(key), 0), dtype=jnp.uint32)
-    finite = is_finite_state(x)
-    running, cost = finite & jnp.logical_not(plant.done(x)), jnp.where(finite, 0, jnp.nan)
+    cost = nan_unless_finite(x).astype(dtype)
+    over = jnp.logical_or(plant.done(x), jnp.isnan(cost)).astype(jnp.int32)
     with _within_theta(policy):
         memory = policy.begin(policy.observe(plant, x))
-    return Lane(x, memory, running, cost.astype(dtype), jnp.int32(0), noise_seed)
+    return Lane(x, memory, jnp.abs(cost), -over, jnp.int32(0), noise_seed)
 
 
 def step_lane(loop: ClosedLoop, lane: Lane, in_time: Any = True) -> tuple[Lane, Step]:
@@ -80,11 +95,11 @@ def step_lane(loop: ClosedLoop, lane: Lane, in_time: Any = True) -> tuple[Lane, 
     plant, policy = loop.plant, loop.policy
     with _within_theta(policy):
         memory, wanted = policy.step(lane.memory, policy.observe(plant, lane.x))
-    step = step_plant(plant, lane.x, wanted, lambda: restart_keys(lane.noise_seed, lane.steps))
+    step = step_plant(plant, lane.x, wanted, lambda: restart_keys(lane.noise_seed, lane.time))
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + step.cost.astype(lane.cost.dtype), lane.cost)
-    running = lane.running & ~((step.done | step.diverged) & in_time)
-    return Lane(step.x, memory, running, cost, lane.steps + live, lane.noise_seed), step
+    survived = lane.survived + (live & ~step.done & (cost == cost))
+    return Lane(step.x, memory, cost, survived, lane.time + in_time, lane.noise_seed), step
 
 
 def step_and_hold(loop: ClosedLoop, lane: Lane, horizon: Any) -> tuple[Lane, Step]:
@@ -92,8 +107,8 @@ def step_and_hold(loop: ClosedLoop, lane: Lane, horizon: Any) -> tuple[Lane, Ste
 
     Its masked steps then have finite derivatives, which a mask could not hide otherwise.
     """
-    after, step = step_lane(loop, lane, lane.steps < horizon)
-    goes_on = after.running & (after.steps < horizon)
+    after, step = step_lane(loop, lane, lane.time < horizon)
+    goes_on = after.running & (after.time < horizon)
     x, memory = select(goes_on, (after.x, after.memory), (lane.x, lane.memory))
     return after._replace(x=x, memory=memory), step
 

@@ -26,6 +26,7 @@ from jaxctl.engine.episodes import (
     bank_cost,
     begin_lane,
     step_and_hold,
+    unless_finite,
 )
 from jaxctl.engine.rollout import run_tile
 from jaxctl.engine.tiling import plan_tiles, policies_to_lanes, to_tiles
@@ -117,7 +118,7 @@ def evaluate(
     episodes = len(rows) * (1 if single else count_rows(thetas))
     require_memory(episodes * 32, f"{episodes:,} episodes", on_device=True)
     words = as_seed(seed), as_word("first_row", first_row)
-    arguments = replicate((*cast_reals((loop, thetas, rows), rows.dtype), *words))
+    arguments = replicate((loop, thetas, rows, *words), dtype=rows.dtype)
     return _evaluate(*arguments, horizon=horizon, single=single)
 
 
@@ -147,7 +148,7 @@ def _run_all(
     in_rows = jax.tree.map(lambda leaf: in_groups(leaf, tiling.policies), thetas)
     rows, slabs = count_rows(in_rows), count_rows(in_slabs)
 
-    def work(shared: Any, job: Array) -> Lane:
+    def work(shared: Any, job: Array) -> Episodes:
         loop, in_rows, in_slabs = shared
         row, slab = job[0] // slabs, job[0] % slabs
         overrides = {THETA: policies_to_lanes(take(in_rows, row), tiling)}
@@ -165,7 +166,7 @@ def _run_all(
     jobs = jnp.arange(rows * slabs)
     blocks = map_blocks(work, (loop, in_rows, in_slabs), jobs, 1, True, differentiable)
     finite = jax.vmap(lambda theta: loop.bind({THETA: theta}).is_finite())(thetas)
-    return jax.tree.map(by_policy, blocks).totals(finite[:, None])
+    return unless_finite(jax.tree.map(by_policy, blocks), finite[:, None])
 
 
 def trajectories(
@@ -198,7 +199,7 @@ def _trajectories(
         lane = begin_lane(loop, start, key)
         first = jnp.zeros_like(lane.cost), lane, start
         (total, lane, _), (states, inputs) = jax.lax.scan(record, first, length=horizon)
-        totals = lane._replace(cost=total + lane.cost).totals(loop.is_finite())
+        totals = unless_finite(lane._replace(cost=total + lane.cost).totals(), loop.is_finite())
         return Trajectories(jnp.concatenate([start[None], states]), inputs, totals)
 
     return jax.vmap(episode)(starts, _noise_keys(loop.plant, seed, jnp.arange(len(starts))))

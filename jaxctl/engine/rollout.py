@@ -10,7 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
 from jaxctl.core.trees import unflatten, variables
-from jaxctl.engine.episodes import ClosedLoop, Lane, bank_cost, begin_lane, step_and_hold, step_lane
+from jaxctl.engine.episodes import (
+    ClosedLoop,
+    Episodes,
+    Lane,
+    bank_cost,
+    begin_lane,
+    step_and_hold,
+    step_lane,
+)
 from jaxctl.engine.tiling import Tiling
 
 # A short vector is carried as its scalars, so that no step has to copy them into one array.
@@ -18,7 +26,7 @@ _MOST_PIECES = 8
 # A float32 sum of this many terms is right to 0.003%.
 _LONGEST_PLAIN_SUM = 1024
 
-StepAll = Callable[[Lane, Array], Lane]
+StepAll = Callable[[Lane], Lane]
 
 
 def run_tile(
@@ -29,10 +37,10 @@ def run_tile(
     used: Bool[Array, " lanes"],
     horizon: int,
     tiling: Tiling,
-) -> Lane:
+) -> Episodes:
     """Step a tile's lanes together until all are done. `overrides` come from `policies_to_lanes`.
 
-    Lanes that are not `used` take no steps and cost nothing. Only the totals are returned.
+    Lanes that are not `used` take no steps and cost nothing.
     """
     lane_axis = None if tiling.policies == 1 else -1
     in_pieces = loop.plant.state_size <= _MOST_PIECES
@@ -43,41 +51,39 @@ def run_tile(
     def begin(overrides: Any, start: Array | None, key: Array | None) -> Lane:
         return apart(begin_lane(loop.bind(overrides), start, key))
 
-    def step(overrides: Any, lane: Lane, time: Array) -> Lane:
+    def step(overrides: Any, lane: Lane) -> Lane:
         if in_pieces:
             lane = lane._replace(x=unflatten(loop.plant.bounds[0], lane.x))
         if tiling.differentiable:
             return apart(step_and_hold(loop.bind(overrides), lane, horizon)[0])
-        in_time = horizon % min(tiling.burst, horizon) == 0 or time < horizon
+        in_time = horizon % min(tiling.burst, horizon) == 0 or lane.time < horizon
         return apart(step_lane(loop.bind(overrides), lane, in_time)[0])
 
-    lanes = jax.vmap(begin, (lane_axis, -1, -1), -1)(overrides, starts, keys)
-    lanes = lanes._replace(running=lanes.running & used, cost=jnp.where(used, lanes.cost, 0))
-    step_all = functools.partial(jax.vmap(step, (lane_axis, -1, None), -1), overrides)
+    axes: Any = Lane(*[-1] * 6)._replace(time=None)  # type: ignore[arg-type]
+    lanes = jax.vmap(begin, (lane_axis, -1, -1), axes)(overrides, starts, keys)
+    lanes = lanes._replace(
+        survived=jnp.where(used, lanes.survived, -1), cost=jnp.where(used, lanes.cost, 0)
+    )
+    step_all = functools.partial(jax.vmap(step, (lane_axis, axes), axes), overrides)
     run = _in_segments if tiling.differentiable else _in_bursts
-    return run(step_all, lanes, horizon, tiling)._replace(x=None, memory=None, noise_seed=None)
+    return run(step_all, lanes, horizon, tiling).totals()
 
 
 def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> Lane:
     """Leaves as soon as a burst ends with every lane done."""
     length, long = min(tiling.burst, horizon), horizon > _LONGEST_PLAIN_SUM
 
-    def burst(carry: tuple[Array, Any, Lane]) -> tuple[Array, Any, Lane]:
-        time, total, lanes = carry
-        time, lanes = jax.lax.scan(
-            lambda now, _: ((now[0] + 1, step_all(now[1], now[0])), None),
-            (time, lanes),
-            length=length,
-            unroll=tiling.unroll,
+    def burst(carry: tuple[Any, Lane]) -> tuple[Any, Lane]:
+        lanes = jax.lax.scan(
+            lambda now, _: (step_all(now), None), carry[1], length=length, unroll=tiling.unroll
         )[0]
-        total, lanes = bank_cost(total, lanes) if long else (total, lanes)
-        return time, total, lanes
+        return bank_cost(carry[0], lanes) if long else (None, lanes)
 
-    def unfinished(carry: tuple[Array, Any, Lane]) -> Array:
-        return (carry[0] < horizon) & carry[2].running.any()
+    def unfinished(carry: tuple[Any, Lane]) -> Array:
+        return (carry[1].time < horizon) & carry[1].running.any()
 
-    first: Any = jnp.int32(0), jnp.zeros_like(lanes.cost) if long else None, lanes
-    _, total, lanes = (
+    first = jnp.zeros_like(lanes.cost) if long else None, lanes
+    total, lanes = (
         burst(first) if horizon == length else jax.lax.while_loop(unfinished, burst, first)
     )
     return lanes._replace(cost=total + lanes.cost) if long else lanes
@@ -88,7 +94,7 @@ def _in_segments(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -
     length = math.isqrt(horizon - 1) + 1
 
     def step(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:
-        total, lanes = carry[0], step_all(carry[1], jnp.int32(0))
+        total, lanes = carry[0], step_all(carry[1])
         return bank_cost(total, lanes) if horizon > _LONGEST_PLAIN_SUM else (total, lanes), None
 
     @functools.partial(jax.checkpoint, prevent_cse=False)

@@ -16,7 +16,15 @@ from jaxctl.core.totals import Counter
 from jaxctl.core.trees import cast_reals, count_bytes, count_rows, real_dtype, select, take
 from jaxctl.engine.agents import stream
 from jaxctl.engine.devices import map_blocks, replicate
-from jaxctl.engine.episodes import THETA, ClosedLoop, Lane, bank_cost, begin_lane, step_lane
+from jaxctl.engine.episodes import (
+    THETA,
+    ClosedLoop,
+    Lane,
+    bank_cost,
+    begin_lane,
+    step_lane,
+    unless_finite,
+)
 from jaxctl.engine.evaluate import as_thetas
 from jaxctl.engine.objectives import Objective
 from jaxctl.engine.tiling import rows_per_block
@@ -115,13 +123,13 @@ class LongEpisodes(Trainer):
         self, rows: Rows, state: tuple[Array, Lane], iterations: Array
     ) -> tuple[Array, Lane]:
         horizons = rows.start_sets[:, 2]
-        until = jnp.minimum(state[1].steps + iterations.astype(jnp.int32), horizons)
+        until = jnp.minimum(state[1].time + iterations.astype(jnp.int32), horizons)
 
         def step(overrides: Any, lane: Lane, horizon: Array) -> Lane:
-            return step_lane(self.closed_loop.bind(overrides), lane, lane.steps < horizon)[0]
+            return step_lane(self.closed_loop.bind(overrides), lane, lane.time < horizon)[0]
 
         def wanted(state: tuple[Array, Lane]) -> Array:
-            return state[1].running & (state[1].steps < until)
+            return state[1].running & (state[1].time < until)
 
         def burst(state: tuple[Array, Lane]) -> tuple[Array, Lane]:
             lanes = jax.lax.fori_loop(
@@ -134,7 +142,7 @@ class LongEpisodes(Trainer):
     def read(self, rows: Rows, state: tuple[Array, Lane]) -> Reading:
         total, lanes = state
         finite = jax.vmap(lambda values: self.closed_loop.bind(values).is_finite())(rows.overrides)
-        episodes = lanes._replace(cost=total + lanes.cost).totals(finite)
+        episodes = unless_finite(lanes._replace(cost=total + lanes.cost).totals(), finite)
         steps, diverged = lanes.steps.astype(jnp.uint32), jnp.isnan(episodes.cost)
         return Reading(
             episodes, steps, ~lanes.running | diverged, diverged, Counter(0 * steps, steps)

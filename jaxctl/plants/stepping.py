@@ -21,11 +21,9 @@ class Step(NamedTuple):
     u: Any
     """The input that the plant was given."""
     cost: Float[Array, ""]
-    """NaN if the step diverged."""
+    """NaN if the step diverged: if the policy asked for NaN, or the state is no longer finite."""
     done: Bool[Array, ""]
-    """Whether the plant ended the episode."""
-    diverged: Bool[Array, ""]
-    """Whether the policy asked for NaN, or the state is not finite and is no failure either."""
+    """Whether the plant calls the new state the end. It counts only if the cost is not NaN."""
 
 
 def step_plant(
@@ -36,16 +34,16 @@ def step_plant(
     `store` has the next state computed once, which pays where much is derived from it.
     """
     has_actions = type(plant).actions is not Plant.actions
+    wanted = compute_once(wanted)
     u = nearest_input(plant.actions, wanted) if has_actions else wanted
     after = step_state(plant, x, u, key() if plant.noisy else None)
     after = compute_once(after) if store else after
-    done, finite = jnp.asarray(plant.done(after)), is_finite_state(after)
+    done, drift = jnp.asarray(plant.done(after)), nan_unless_finite(after)
     # A pole that overflows has still fallen, but a car that overflows has not arrived.
-    sound = finite if plant.done_is_goal else finite | done
-    for value in jax.tree.leaves(wanted):
-        sound &= ~jnp.isnan(value).any()
-    cost = jnp.where(sound, plant.cost(x, u, after), jnp.nan)
-    return Step(after, u, cost, done & sound, ~sound)
+    drift = drift if plant.done_is_goal else jnp.where(done, 0, drift)
+    for value in variables(wanted):
+        drift = jnp.where(value == value, drift, jnp.nan)
+    return Step(after, u, plant.cost(x, u, after) + drift, done)
 
 
 def step_state(plant: Plant, x: State, u: Any, key: Any) -> State:
@@ -56,10 +54,10 @@ def step_state(plant: Plant, x: State, u: Any, key: Any) -> State:
     return plant.step(x, u, compute_once(noise))  # type: ignore[call-arg]
 
 
-def is_finite_state(x: State) -> Bool[Array, ""]:
-    """Tested on the sum of the variables, which takes the fewest operations."""
+def nan_unless_finite(x: State) -> Float[Array, ""]:
+    """Zero, or NaN. Adding this to a cost takes fewer operations than any test does."""
     first, *rest = variables(x)
-    return jnp.abs(sum(rest, first)) < jnp.inf
+    return jax.lax.stop_gradient(sum(rest, first)) * 0.0
 
 
 def draw_start(plant: Plant, key: Array, dtype: DTypeLike) -> State:

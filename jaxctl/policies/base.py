@@ -66,7 +66,9 @@ def require_length(policy: Policy, length: int) -> None:
 
 def as_theta(theta: Any) -> Any:
     """Parameters as a pytree of real arrays. A plain list or tuple of numbers is one array."""
-    if type(theta) in (list, tuple):
+    if type(theta) in (list, tuple) and all(isinstance(item, int | float) for item in theta):
+        theta = np.array(theta)
+    elif type(theta) in (list, tuple):
         items = [as_theta(item) for item in theta]
         if len({getattr(item, "shape", id(item)) for item in items}) > 1 or not (
             jax.tree_util.all_leaves(items)

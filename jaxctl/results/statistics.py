@@ -68,15 +68,16 @@ def around(value: Any, standard_error: Any, degrees_of_freedom: int) -> Estimate
 
 def median(values: ArrayLike) -> Estimate:
     """The median of `values`. From 6 values up it has an interval, for any distribution."""
-    return _middle_mean(values, lambda count: (count - 1) // 2)
+    return _middle_mean(values, lambda count: (count - 1) // 2, 6)
 
 
 def interquartile_mean(values: ArrayLike) -> Estimate:
-    """The mean of the middle half of `values`. From 6 values up it has an interval."""
-    return _middle_mean(values, lambda count: count // 4)
+    """The mean of the middle half of `values`. From 13 values up it has an interval."""
+    # Fewer would too often all miss the top quarter, and say nothing of what lies there.
+    return _middle_mean(values, lambda count: count // 4, 13)
 
 
-def _middle_mean(values: ArrayLike, trimmed: Callable[[int], int]) -> Estimate:
+def _middle_mean(values: ArrayLike, trimmed: Callable[[int], int], fewest: int) -> Estimate:
     """The interval slides the window of ranks as far as a quantile's rank may be off by chance.
 
     A bootstrap's or Student's would fall far short of 95% where some restarts are stuck.
@@ -86,13 +87,13 @@ def _middle_mean(values: ArrayLike, trimmed: Callable[[int], int]) -> Estimate:
     # The median lies below the kth lowest value as often as k - 1 heads or fewer come up.
     outside = np.sum(_special().bdtr(np.arange(count), count, 0.5) <= _TAIL)
     window, slide = np.arange(trimmed(count), count - trimmed(count)), count // 2 + 1 - outside
-    # A wide window needs one rank more, as simulation shows.
-    slide += len(window) > 2
     with np.errstate(invalid="ignore"):
         value, *ends = (
             rows.take(window + by, -1, mode="clip").mean(-1) for by in (0, -slide, slide)
         )
-    return _estimate(value, *(end if outside else np.full_like(value, np.nan) for end in ends))
+    return _estimate(
+        value, *(end if count >= fewest else np.full_like(value, np.nan) for end in ends)
+    )
 
 
 def jackknife(value: Any, without_each: np.ndarray) -> Estimate:

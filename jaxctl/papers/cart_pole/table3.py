@@ -104,7 +104,7 @@ def _findings(trials: np.ndarray) -> dict[str, Any]:
 
 def _claim(favoured: np.ndarray, others: np.ndarray) -> dict[str, Any]:
     """A verdict needs the two intervals of the success rate to lie apart."""
-    ours, theirs = statistics.share(favoured > 0), statistics.share(others > 0)
+    ours, theirs = (statistics.share(each.ravel() > 0) for each in (favoured, others))
     verdict = "undecided"
     if ours["low"] > theirs["high"] or ours["high"] < theirs["low"]:
         verdict = "holds" if ours["value"] > theirs["value"] else "does not hold"
