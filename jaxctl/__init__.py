@@ -51,9 +51,10 @@ from jaxctl.version import __version__
 sys.modules["jaxctl.trig"] = trig
 
 __all__ = [
+    "BOXES",
+    "QSGD",
     "Acrobot",
     "AffinePolicy",
-    "BOXES",
     "Box",
     "CartPole",
     "Driver",
@@ -74,7 +75,6 @@ __all__ = [
     "Plant",
     "Policy",
     "PolynomialPolicy",
-    "QSGD",
     "RandomProbes",
     "Reading",
     "Rows",

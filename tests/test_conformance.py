@@ -1,4 +1,4 @@
-"""What every learner must do, built in or written outside the package; and pytrees as parameters."""
+"""What every learner must do, built in or written outside the package; and pytree parameters."""
 
 import doctest
 import inspect

@@ -2,9 +2,7 @@
 
 import argparse
 import contextlib
-import dataclasses
 import gc
-import importlib
 import os
 import signal
 import sys

@@ -83,7 +83,7 @@ def episode_words(keys: UInt32[Array, "2 *shape"], episodes: Array) -> UInt32[Ar
 
 
 def drawn_by(sampler: Callable[[Array], T], key: Array) -> T:
-    """`sampler(key)`. One that accepts only JAX's default keys, as Poisson's does, gets such a key."""
+    """`sampler(key)`. One that needs JAX's default keys, as Poisson's does, gets such a key."""
     try:
         return sampler(key)
     except NotImplementedError:

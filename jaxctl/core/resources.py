@@ -42,7 +42,7 @@ def usable_cores() -> int:
 
 
 def require_memory(needed: float, cause: str, on_device: bool = False) -> None:
-    """Refuse a job that needs more bytes than the host has left; or `on_device`, than one GPU has."""
+    """Refuse a job that needs more bytes than are left on the host, or `on_device` on a GPU."""
     if needed < _SURELY_FITS:
         return
     limits = [

@@ -27,7 +27,7 @@ INITIAL, STARTS, EXPLORATION, VALIDATION, TEST = range(5)
 
 
 class Trials(Struct):
-    """An agent's episodes while it learns. Where `done` is a failure, one that lasts is a success."""
+    """An agent's episodes while it learns. Where `done` is a failure, one that lasts succeeds."""
 
     steps: int = static(1_000_000, "after which a trial is cut off", most=MAX_HORIZON)
     count: int = static(2000, "trials after which an agent stops", most=2**30)

@@ -23,7 +23,7 @@ _CHUNK_ROWS = 2**13
 
 
 class Chunk(NamedTuple):
-    """Some of a job's rows under way, as NumPy arrays that are changed in place. A checkpoint is this."""
+    """Rows under way, as NumPy arrays that are changed in place. This is what a checkpoint has."""
 
     training: Jobs
     scoring: Any
@@ -60,7 +60,7 @@ class Schedule:
         return ()
 
     def scorer_rows(self, rows: Rows) -> Rows:
-        """The scorer's rows, given these with their overrides and thetas by their paths in a loop."""
+        """The scorer's rows for these, whose overrides and thetas are named as in a loop."""
         return Rows.of(rows.numbers, 0, rows.overrides)
 
     def start(self, chunk: Chunk, at: np.ndarray) -> None:
@@ -105,7 +105,8 @@ class Driver:
 
     With `drop_finished`, rows are dealt in small batches of those that still have work, which pays
     where they finish at very different times. The rows are cut into chunks of at most `chunk_rows`,
-    enough for `processes` to share. Making a driver traces the job, and refuses one that cannot fit.
+    enough for `processes` to share. Making a driver traces the job, and refuses one that cannot
+    fit.
 
     >>> bowl = jaxctl.function_cost(lambda theta: ((theta - 1) ** 2).sum(), np.zeros(2))
     >>> trainer = jaxctl.SearchTrainer.of(bowl, "qsgd", iterations=200)

@@ -35,7 +35,7 @@ class ClosedLoop(Struct):
     policy: Policy
 
     def bind(self, overrides: Mapping[str, Any]) -> "ClosedLoop":
-        """One lane's loop: with its own values at paths such as `THETA`, and fitted to its plant."""
+        """One lane's loop: with its own values at paths such as `THETA`, and fit to its plant."""
         loop = with_overrides(self, overrides)
         return ClosedLoop(loop.plant, loop.policy.for_plant(loop.plant))
 

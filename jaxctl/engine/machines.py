@@ -104,7 +104,7 @@ class SharedStore(Store):
 def sharing(
     identity: str, compute: Callable[[Checkpoints], Any]
 ) -> Iterator[Callable[[Checkpoints], Any]]:
-    """`compute`, shared among the cluster's processes, if there are several with this `identity`."""
+    """`compute`, shared among the cluster's processes, which must all have this `identity`."""
     if jax.process_count() == 1:
         yield compute
         return

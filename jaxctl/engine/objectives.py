@@ -184,10 +184,10 @@ class RolloutCost(Objective):
 def rollout_cost(
     plant: Plant | str, policy: Policy | str, starts: ArrayLike | StartSets, horizon: int
 ) -> RolloutCost:
-    """The objective "mean cost of `policy` on `plant`, over `horizon` steps from `starts[K, state]`".
+    """The mean cost of `policy` on `plant` over `horizon` steps from `starts`, as an objective.
 
-    A search begins around the policy's theta, in the precision of `starts`. If `starts` is a number,
-    the plant draws that many afresh at each iteration, and the precision is theta's.
+    A search begins around the policy's theta, in the precision of `starts`. If `starts` is a
+    number, the plant draws that many afresh at each iteration, and the precision is theta's.
     """
     plant, policy = resolve("plant", plant, Plant), resolve("policy", policy, Policy)
     require_count("horizon", horizon, MAX_HORIZON)

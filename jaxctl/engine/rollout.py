@@ -82,7 +82,7 @@ def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> 
     def unfinished(carry: tuple[Any, Lane]) -> Array:
         return (carry[1].time < horizon) & carry[1].running.any()
 
-    first = jnp.zeros_like(lanes.cost) if long else None, lanes
+    first: Any = jnp.zeros_like(lanes.cost) if long else None, lanes
     total, lanes = (
         burst(first) if horizon == length else jax.lax.while_loop(unfinished, burst, first)
     )

@@ -74,8 +74,8 @@ def score(
 ) -> Float[Array, " rows"]:
     """`objective` at each of `thetas[rows, ...]`, on every device. JAX can differentiate it.
 
-    `start_sets` gives each row's set of starts, if the objective has several. Fresh starts and noise
-    follow from `seed`, and are the same for all rows.
+    `start_sets` gives each row's set of starts, if the objective has several. Fresh starts and
+    noise follow from `seed`, and are the same for all rows.
     """
     thetas = as_thetas(thetas, objective.theta)
     objective, thetas = cast_reals((objective, thetas), real_dtype(objective.theta))

@@ -47,9 +47,9 @@ class Reading(NamedTuple):
 class Trainer(Struct):
     """A job that advances in iterations, written as pure functions of one block of rows.
 
-    `Driver` runs any trainer: it deals blocks to devices, validates, saves and resumes. The state is
-    any pytree with one entry for each row. A row's result must not depend on the other rows in its
-    block, or on how its iterations are split between calls.
+    `Driver` runs any trainer: it deals blocks to devices, validates, saves and resumes. The state
+    is any pytree with one entry for each row. A row's result must not depend on the other rows in
+    its block, or on how its iterations are split between calls.
     """
 
     def rows_per_block(self, rows: Rows) -> int:

@@ -66,9 +66,9 @@ def value_iteration(
 ) -> ValuePolicy:
     """Solve on `points` points an axis, over `plant`'s bounds, with multilinear interpolation.
 
-    Later costs are weighed by `discount`, and computed in `dtype`. It ends when a full sweep changes
-    no cost by more than `tolerance` times a typical step's cost, or fails after `max_sweeps`. This
-    cannot be jitted.
+    Later costs are weighed by `discount`, and computed in `dtype`. It ends when a full sweep
+    changes no cost by more than `tolerance` times a typical step's cost, or fails after
+    `max_sweeps`. This cannot be jitted.
     """
     if (plant := resolve("plant", plant, Plant)).noisy:
         raise InputError("value iteration needs a plant without noise")

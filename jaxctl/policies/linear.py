@@ -18,8 +18,8 @@ class LinearPolicy(Policy, name="linear"):
     """The allowed input nearest to b + W d. Both d and the input are on a scale from -1 to 1.
 
     d is the observation within the plant's `observation_bounds`. For each component of the input,
-    theta holds b and then that row of W. With `cells`, the bounds are cut into equal cells, and each
-    has its own row of theta. Without a theta, it is all zeros.
+    theta holds b and then that row of W. With `cells`, the bounds are cut into equal cells, and
+    each has its own row of theta. Without a theta, it is all zeros.
     """
 
     cells: int | tuple[int, ...] = static(1, "on every axis, or on each", most=MOST_CELLS)

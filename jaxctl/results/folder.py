@@ -1,4 +1,4 @@
-"""Claiming a result folder, so that no run destroys or mixes with another, or with a user's files."""
+"""Claiming a result folder, so that no run destroys another, mixes with it, or harms a user's file."""
 
 import contextlib
 import hashlib
@@ -163,7 +163,7 @@ def write_run_file(folder: Path, name: str) -> Iterator[IO[bytes]]:
         file.flush()
         if users_files(folder, [name]):
             _set_aside(folder / name)
-        # Both the old content and the new are listed, in case of a crash before the new is in place.
+        # The old content is listed too, in case of a crash before the new is in place.
         hashes = [_digest(folder / name), _digest(Path(file.name))]
         _write_manifest(folder, _manifest(folder) | {name: hashes})
 

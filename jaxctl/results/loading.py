@@ -24,8 +24,8 @@ def load_policy(
     """The best policy of the run in `folder`, chosen on training or validation starts.
 
     Opening a folder runs none of its code, so a sweep of your own `classes` needs them passed in.
-    Pass an instance where a field held code, such as a Flax module. `where` narrows a sweep to given
-    values of its axes, as {"plant.gravity": 9.8}.
+    Pass an instance where a field held code, such as a Flax module. `where` narrows a sweep to
+    given values of its axes, as {"plant.gravity": 9.8}.
     """
     result = load(folder)
     command = result.summary["command"]
@@ -38,7 +38,8 @@ def load_policy(
             if getattr(each, "__name__", type(each).__name__) == name:
                 return each
         raise InputError(
-            f"{folder} uses your class {name}: add --classes FILE.py:{name}, or pass it to load_policy"
+            f"{folder} uses your class {name}: add --classes FILE.py:{name}, "
+            "or pass it to load_policy"
         )
 
     try:

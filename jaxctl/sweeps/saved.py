@@ -28,7 +28,7 @@ def _ranges(plant: Plant) -> list[float]:
 
 
 def save_group(number: int, loop: ClosedLoop, thetas: Any, arrays: Arrays) -> dict[str, Any]:
-    """Put a group's `thetas` in `arrays`, and give the summary's account of its plant and policy."""
+    """Put a group's `thetas` in `arrays`, and describe its plant and policy for the summary."""
 
     def put(path: Any, leaf: np.ndarray) -> str:
         name = "_".join(
@@ -119,7 +119,7 @@ def best_policy(result: Result, where: Mapping[str, Any], find_class: FindClass)
 
 
 def _own_structure(loop: ClosedLoop) -> Any:
-    """The policy's own classes of parameters, if it can make any: a folder holds only their fields."""
+    """The policy's own classes of parameters, if it makes any: a folder has only their fields."""
     with contextlib.suppress(InputError):
         default = loop.policy.replace(theta=default_of(field_at(loop, THETA)[1]))
         return jax.tree.structure(theta_of(loop.plant, default))

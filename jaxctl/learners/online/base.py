@@ -30,7 +30,8 @@ class OnlineLearner(Struct):
 
     An agent takes its steps in bursts, and waits for the burst's end once its trial is over. Its
     state lasts for its life, and its memory for one burst. Only `end_burst` may change a waiting
-    agent, and then only if it took a live step. Write `init`, `act`, `update`, `theta` and `policy`.
+    agent, and then only if it took a live step. Write `init`, `act`, `update`, `theta` and
+    `policy`.
     """
 
     def _check_together(self) -> None:

@@ -75,7 +75,7 @@ class Config(balancing.BalancingConfig):
 
     preset: Literal["default", "paper", "distilled", "no-velocity"] = setting(
         "default",
-        "learn from failures alone, exactly as the page did, by copying a table, or without seeing velocities",
+        "learn from failures alone, as the page did, by copying a table, or without the velocities",
     )
     restarts: int | None = setting(None, "agents", most=10**6)
     hidden: int = same_as(Elman, "hidden")

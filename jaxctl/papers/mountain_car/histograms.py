@@ -66,7 +66,7 @@ def _collect(chunk: Chunk) -> SearchResult:
 def _scoring(
     config: Config, training: np.ndarray, held_out: np.ndarray, records: int
 ) -> tuple[Driver, list[int]]:
-    """A driver for thetas to come, and where its rows split: into final thetas, histories and sign(v).
+    """A driver for thetas to come, and where its rows split: final thetas, histories, sign(v).
 
     Its start sets are the training ones of `region_rows`, and then the same of the held-out starts.
     """

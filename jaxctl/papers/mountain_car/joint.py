@@ -19,7 +19,7 @@ FRESH_STARTS = 32
 
 
 def affine_policy(car: MountainCar, cells: int, dtype: DTypeLike = np.float32) -> PartitionedPolicy:
-    """An affine rule in each of `cells` x `cells` regions of `car`: sign(v), with zeros of `dtype`."""
+    """An affine rule in each of `cells` x `cells` regions of `car`, in `dtype`: sign(v) so far."""
     car = resolve("car", car, MountainCar)
     mesh = Mesh.over(Box(*car.bounds), cells)
     local = AffinePolicy(None, mesh, (0.0, 1 / car.max_speed))

@@ -74,10 +74,10 @@ def train_histograms(
 ) -> Histograms:
     """Train energy policies the paper's two ways, in one jitted call.
 
-    Each uniform restart trains on all of `starts[K, 2]`. The partitioned restarts are shared
-    among `grid`'s four regions, and each trains on its own region's starts alone. The episodes are
-    `plant`'s, of at most `horizon` steps. The first `history` restarts keep theta at each iteration.
-    `learner`, `restarts`, `seed`, `iterations` and `first_restart` are as in `search`.
+    Each uniform restart trains on all of `starts[K, 2]`. The partitioned restarts are shared among
+    `grid`'s four regions, and each trains on its own region's starts alone. The episodes are
+    `plant`'s, of at most `horizon` steps. The first `history` restarts keep theta at each
+    iteration. `learner`, `restarts`, `seed`, `iterations` and `first_restart` are as in `search`.
     """
     require_count("restarts", restarts, MAX_RESTARTS)
     require_count("iterations", iterations, MAX_ITERATIONS, least=0)
@@ -106,7 +106,7 @@ def region_sets(starts: Any, grid: Grid) -> StartSets:
 
 
 def region_rows(restarts: int, first_restart: Any = 0) -> Rows:
-    """A quarter of `restarts` for each region in turn, and then all of them for the uniform policy."""
+    """A quarter of `restarts` for each region in turn, and then all for the uniform policy."""
     counts = [restarts // REGIONS] * REGIONS + [restarts]
     sets = np.repeat(np.arange(REGIONS + 1), counts)
     numbers = np.concatenate([np.arange(count, dtype=np.uint32) for count in counts])

@@ -1,12 +1,10 @@
 """Figures, drawn from saved results alone. Each command has a module with `figures(result)`."""
 
-import importlib
 from pathlib import Path
-from types import ModuleType
 
 from jaxctl.results.commands import module_of
 from jaxctl.results.folder import write_run_file
-from jaxctl.results.result import Result, write_whole
+from jaxctl.results.result import Result
 
 
 def draw(result: Result, folder: Path) -> None:
