@@ -117,7 +117,7 @@ def test_a_learner_learns_resumes_repeats_and_is_saved(kind, tmp_path, interrupt
     resumed = run(3, out=tmp_path)
     assert resumed.summary["resumed_restarts"] == 6
     np.testing.assert_equal(resumed.arrays, whole)
-    plant, policy, horizon = jaxctl.load_policy(tmp_path, Slider, kind)
+    plant, policy, horizon = jaxctl.load_policy(tmp_path, Slider, kind, where={"plant.pace": 0.2})
     fresh = jaxctl.evaluate(plant, policy, jaxctl.draw_starts(plant, 4000), horizon).cost.mean()
     assert fresh == pytest.approx(whole["test_cost"][1, whole["best_restart"][1]], rel=0.2)
 

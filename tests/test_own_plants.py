@@ -72,11 +72,11 @@ class Good(jaxctl.Plant):
         return Point(x.place + x.speed, x.speed + self.push * u)
 
     def cost(self, x, u, x_next):
-        return 1
+        return 1 + u * 0.1
 
 
 @pytest.mark.parametrize(
-    "plant", [Good(), jaxctl.MountainCar(), jaxctl.CartPole(), jaxctl.Acrobot(), jaxctl.Pendulum()]
+    "plant", [Good(), "mountain_car", "cart_pole", "acrobot", "pendulum", "swing_up", "double_pole"]
 )
 def test_sound_plants_pass_the_checker(plant):
     assert jaxctl.check(plant) == []
@@ -85,7 +85,12 @@ def test_sound_plants_pass_the_checker(plant):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"step": lambda self, x, u: x._replace(speed=jnp.int32(u))}, "error: step changes.*int32"),
+        ({"step": lambda self, x, u: x._replace(speed=jnp.ones(2))}, r"error: step changes.*\[2\]"),
+        ({"cost": lambda self, x, u, y: 1}, "warning: no input changed the cost.*make sure"),
+        (
+            {"observation_bounds": (Point(-1, -1e9), Point(1, 1e9))},
+            r"warning: the bounds of speed are -1e\+09.*narrow them",
+        ),
         ({"step": lambda self, x, u: tuple(x)}, "error: step changes"),
         (
             {"step": lambda self, x, u: x if u > 0 else Point(*x)},
@@ -94,10 +99,10 @@ def test_sound_plants_pass_the_checker(plant):
         ({"cost": lambda self, x, u, y: math.sin(u)}, "error: cost uses NumPy, math"),
         ({"cost": lambda self, x, u, y: jnp.array(x)}, "error: cost must give one"),
         ({"cost": lambda self, x, u, y: jnp.sqrt(x.place)}, "error: cost gives NaN.*place = -"),
-        ({"cost": lambda self, x, u, y: random.random()}, "error: .*outside JAX"),
+        ({"cost": lambda self, x, u, y: random.random() * u}, "error: .*outside JAX"),
         (
             {"step": lambda self, x, u: Point(jnp.sqrt(x.place + 1) - 1.5, x.speed)},
-            "warning: holding",
+            "warning: random inputs give NaN",
         ),
         ({"done_is_goal": False, "done": lambda self, x: x.place > 1}, "warning: failing costs"),
         (

@@ -17,26 +17,35 @@ from jaxctl.core.errors import InputError, unknown
 from jaxctl.core.fields import resolve
 from jaxctl.core.randomness import restart_keys, to_key
 from jaxctl.core.ranges import MAX_HORIZON, require_count
-from jaxctl.core.trees import cast_reals, count_numbers, host_row, select, unflatten, variables
+from jaxctl.core.trees import (
+    as_vector,
+    cast_reals,
+    count_numbers,
+    host_row,
+    select,
+    unflatten,
+)
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.inputs import nearest_input
+from jaxctl.plants.layout import cast_like
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.plants.starts import as_starts
-from jaxctl.plants.stepping import draw_start, step_plant
+from jaxctl.plants.stepping import draw_start, given_start, step_plant
 from jaxctl.policies.base import Policy, theta_of
 
 _DEFAULT_HORIZON = 500
 
 
 def _observed(plant: Plant, x: State) -> Float[Array, " observation"]:
-    return jnp.stack(variables(plant.observe(x))).astype(jnp.float32)
+    return as_vector(plant.observe(x), jnp.float32)
 
 
 def _spaces(plant: Plant) -> tuple[gymnasium.spaces.Box, gymnasium.Space]:
     """Made without JAX where the plant allows it, so that the process can still be forked."""
+    plant = plant.unwrapped
     low, high = map(host_row, plant.observation_bounds)
     if type(plant).step is MountainCar.step and type(plant).observe is Plant.observe:
-        high[0] = max(plant.track_end, high[0] + high[1])  # type: ignore[attr-defined]
+        high[0] = max(plant.track_end, plant.goal + high[1])  # type: ignore[attr-defined]
     elif type(plant).observation_bounds is Plant.observation_bounds:
         # A state passes its bounds when it fails, so it gets twice their width, as in CartPole-v1.
         low, high = low - (high - low) / 2, high + (high - low) / 2
@@ -65,7 +74,8 @@ def _restarted(plant: Plant, key: Array) -> _Episode:
 def _reset(plant: Plant, seeds: UInt32[Array, "lanes 2"], rows: Any) -> tuple[_Episode, Array]:
     episodes = jax.vmap(lambda seed: _restarted(plant, restart_keys(seed[0], seed[1])))(seeds)
     if rows is not None:
-        episodes = episodes._replace(x=jax.vmap(plant.to_state)(rows))
+        start = jax.vmap(lambda row, key: given_start(plant, row, lambda: to_key(key)))
+        episodes = episodes._replace(x=start(rows, episodes.key))
     return episodes, jax.vmap(_observed, (None, 0))(plant, episodes.x)
 
 
@@ -213,11 +223,11 @@ class PlantVectorEnv(gymnasium.vector.VectorEnv):
 
 @jax.jit
 def _act(plant: Plant, policy: Policy, memory: Any, row: Array) -> tuple[Any, Array]:
-    like = plant.observation_bounds[0]
+    like = plant.blank_observation
     seen = (
-        unflatten(like, row)
+        cast_like(like, unflatten(like, row), row.dtype)
         if len(row) == count_numbers(like) and type(policy).observe is Policy.observe
-        else policy.observe(plant, plant.to_state(row))
+        else policy.observe(plant.unwrapped, plant.unwrapped.to_state(row))
     )
     memory, u = policy.step(policy.begin(seen) if memory is None else memory[0], seen)
     u = jnp.asarray(nearest_input(plant.actions, u))
@@ -238,7 +248,7 @@ class Agent:
         plant, policy = resolve("plant", plant, Plant), resolve("policy", policy, Policy)
         policy = policy.replace(theta=theta_of(plant, policy)).for_plant(plant)
         self._loop = jax.device_put(cast_reals((plant, policy), np.float32))
-        self._sizes = {plant.state_size}
+        self._sizes = {plant.unwrapped.state_size}
         if type(policy).observe is Policy.observe:
             self._sizes.add(Box(*plant.observation_bounds).size)
         self.horizon = horizon

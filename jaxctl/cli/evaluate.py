@@ -39,7 +39,7 @@ def main(config: Config) -> None:
     # The two sources' plants cost what their steps and ends say.
     costed = type(plant).cost not in (MountainCar.cost, CartPole.cost)
     table = csv.writer(sys.stdout, lineterminator="\n")
-    table.writerow([*plant.variable_names, "steps", "done", *["cost"] * costed])
+    table.writerow([*plant.unwrapped.variable_names, "steps", "done", *["cost"] * costed])
     with jax.enable_x64(dtype == np.float64), Bar(len(starts)) as bar:
         for first in range(0, len(starts), size):
             rows = starts[first : first + size]

@@ -103,6 +103,29 @@ def checking_indices() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def failing_as_nan() -> Iterator[None]:
+    """While tracing, a diffrax solver that gives up returns NaN, where it would stop every lane."""
+    errors, name = sys.modules.get("equinox._errors"), "branched_error_if_impl_jit"
+    if (before := getattr(errors, name, None)) is None:
+        yield
+        return
+
+    # Equinox's own NaN mode spoils all of a batch's lanes when one fails.
+    def nan_if(tree: Any, failed: Any, *_: Any, **__: Any) -> Any:
+        def spoil(leaf: Any) -> Any:
+            real = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+            return jnp.where(jnp.any(failed), jnp.nan, leaf) if real else leaf
+
+        return jax.tree.map(spoil, tree)
+
+    setattr(errors, name, nan_if)
+    try:
+        yield
+    finally:
+        setattr(errors, name, before)
+
+
 def compute_once(value: T) -> T:
     """XLA repeats cheap work in everything that uses it. This has `value` stored instead.
 
@@ -133,6 +156,28 @@ def with_derivative_of(differentiable: Callable, fast: Callable) -> Callable:
     function = jax.custom_jvp(lambda *arguments: fast(*arguments))
     function.defjvp(derivative, symbolic_zeros=True)
     return function
+
+
+def lanes_last(function: Callable) -> Callable:
+    """`function`, which under `vmap` gets the lanes as the last axis of every array.
+
+    It must allow for any such trailing axes. `vmap` would put the lanes first, and a CPU could
+    then fill its vectors only along a short axis, such as that of a layer's units.
+    """
+    mapped = jax.custom_batching.custom_vmap(function)
+
+    @mapped.def_vmap
+    def over_lanes(lanes: int, batched: list[Any], *arguments: Any) -> Any:
+        def turned(has_lanes: bool, array: Array) -> Array:
+            return jnp.moveaxis(array, 0, -1) if has_lanes else array[..., None]
+
+        results = lanes_last(function)(*jax.tree.map(turned, tuple(batched), arguments))
+        results = jax.tree.map(lambda a: jnp.broadcast_to(a, (*a.shape[:-1], lanes)), results)
+        return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), results), jax.tree.map(
+            lambda _: True, results
+        )
+
+    return with_derivative_of(function, mapped)
 
 
 def gather(table: Array, index: Int[Array, "*shape"]) -> Array:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jaxtyping import Array
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
 
 from jaxctl.core.struct import Struct
-from jaxctl.core.trees import count_numbers, variables
+from jaxctl.core.trees import as_vector, count_numbers, real_variables
 
 
 class Box(Struct, name="box"):
@@ -20,5 +21,13 @@ class Box(Struct, name="box"):
 
     def scaled(self, point: Any) -> list[Array]:
         """Each variable of `point`, on a scale from -1 to 1."""
-        axes = zip(*map(variables, (point, self.low, self.high)), strict=True)
-        return [(value - (low + high) / 2) * (2 / (high - low)) for value, low, high in axes]
+        axes = zip(*map(real_variables, (point, self.low, self.high)), strict=True)
+        return [_scaled(*axis) for axis in axes]
+
+    def scaled_vector(self, point: Any, dtype: DTypeLike) -> Float[Array, " size"]:
+        """The same as one array, which suits many variables."""
+        return _scaled(*(as_vector(each, dtype) for each in (point, self.low, self.high)))
+
+
+def _scaled(value: Array, low: Array, high: Array) -> Array:
+    return (value - (low + high) / 2) * (2 / (high - low))

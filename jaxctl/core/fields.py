@@ -32,7 +32,8 @@ def setting(default: Any = REQUIRED, help: str = "", **declared: Any) -> Any:
 
     Of the `declared` keywords, `least` or `above` and `most` or `below` give its range, and
     `infinite=True` allows infinity.
-    `names` maps words to values that they may stand for. `static=True` is like `static`.
+    `names` maps words to values that they may stand for. `static=True` is like `static`, and
+    `keyword=True` keeps the field out of the positional arguments.
 
     >>> class Tank(jaxctl.Plant):
     ...     leak: float = jaxctl.setting(0.1, "share lost in a step", least=0, most=1)

@@ -13,6 +13,16 @@ _ELEMENTWISE = """
     abs add add_any cos div eq exp floor ge gt integer_pow le log lt max min mul ne neg pow
     reduce_max reduce_min reduce_sum rem round rsqrt select_n sign sin sqrt square sub tanh
 """.split()  # noqa: SIM905
+# What takes more time than an addition, or none.
+_WORK = {
+    **dict.fromkeys(("sin", "cos", "tan", "atan2", "pow", "rem", "lgamma", "random_split"), 150),
+    **dict.fromkeys(("exp", "log", "tanh", "log1p", "logistic", "erf_inv", "random_bits"), 25),
+    **dict.fromkeys(("gather", "dynamic_slice", "scatter", "reduce_sum", "concatenate"), 25),
+    **dict.fromkeys(("slice", "squeeze", "reshape", "broadcast_in_dim", "optimization_barrier"), 0),
+    "dot_general": 400,
+    "div": 4,
+}
+_OPEN_LOOP_TURNS = 30
 
 
 def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
@@ -36,6 +46,29 @@ def operations(function: Callable, *arguments: Any) -> int:
             summed = equation.params["dimension_numbers"][0][0]
             total += repeats * 2 * values[-1].size * math.prod(values[0].shape[i] for i in summed)
     return total
+
+
+def work(function: Callable, *arguments: Any) -> float:
+    """A rough measure of the time that one lane takes in `function`, in additions."""
+
+    def total(jaxpr: Any) -> float:
+        found = 0.0
+        for equation in jaxpr.eqns:
+            name, inner = (
+                equation.primitive.name,
+                list(jax.extend.core.jaxprs_in_params(equation.params)),
+            )
+            size = max((value.aval.size for value in equation.outvars), default=0)
+            if inner:
+                turns = _OPEN_LOOP_TURNS if name == "while" else equation.params.get("length", 1)
+                found += turns * sum(map(total, inner))
+            elif name == "dot_general":
+                found += _WORK[name] + 4 * max(value.aval.size for value in equation.invars)
+            else:
+                found += size * _WORK.get(name, 1)
+        return found
+
+    return total(jax.make_jaxpr(function)(*arguments).jaxpr)
 
 
 def constants(traced: Any) -> list[Any]:

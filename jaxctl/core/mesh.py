@@ -15,7 +15,7 @@ from jaxctl.core.box import Box
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import static
 from jaxctl.core.grid import Cells
-from jaxctl.core.trees import count_numbers, host_row, is_traced, variables
+from jaxctl.core.trees import count_numbers, host_row, is_traced, real_variables, variables
 
 MOST_CELLS = 2**20
 
@@ -61,7 +61,7 @@ class Mesh(Cells, name="mesh"):
         places = []
         if (size := count_numbers(point)) != len(self.shape):
             raise InputError(f"a mesh of {len(self.shape)} axes cannot place {size} variables")
-        axes = zip(*map(variables, (point, self.low, self.high)), self.shape, strict=True)
+        axes = zip(*map(real_variables, (point, self.low, self.high)), self.shape, strict=True)
         for value, low, high, cells in axes:
             along = (value - low) * (cells / (high - low))
             # Written so that NaN lands in cell 0, and no look-up goes out of range.
@@ -75,7 +75,7 @@ class Mesh(Cells, name="mesh"):
 
     def corners(self) -> Float[Array, "corners axes"]:
         """Every corner of every cell, first axis fastest: one more on each axis than cells."""
-        axes = zip(variables(self.low), variables(self.high), self.shape, strict=True)
+        axes = zip(real_variables(self.low), real_variables(self.high), self.shape, strict=True)
         lines = [jnp.linspace(low, high, cells + 1) for low, high, cells in axes]
         return jnp.stack([a.ravel() for a in jnp.meshgrid(*lines[::-1], indexing="ij")][::-1], 1)
 

@@ -95,6 +95,7 @@ def _declare_fields(cls: type[Struct]) -> None:
         default: Any = {"default": fields.REQUIRED if value is dataclasses.MISSING else value}
         if type(value).__hash__ is None:
             default = {"default_factory": functools.partial(copy.copy, value)}
+        default["kw_only"] = declared.get("keyword", False)
         setattr(
             cls, name, dataclasses.field(**default, metadata={**declared, **limits.get(name, {})})
         )

@@ -1,5 +1,6 @@
 """Small operations on pytrees: states, parameters, and tables with one row for each restart."""
 
+import dataclasses
 import functools
 import math
 from typing import Any, TypeVar
@@ -13,6 +14,8 @@ from jaxtyping import Array, Bool
 from jaxctl.core.errors import InputError
 
 T = TypeVar("T")
+# Up to this many, scalars written out one by one are faster than a vector of them.
+FEW_VARIABLES = 8
 
 
 def as_array(value: Any) -> Any:
@@ -25,6 +28,11 @@ def as_array(value: Any) -> Any:
 
 def is_real(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jnp.floating)
+
+
+def are_whole(point: Any) -> list[bool]:
+    """For each scalar in these arrays, whether it is an integer or a boolean."""
+    return [not is_real(leaf) for leaf in jax.tree.leaves(point) for _ in range(leaf.size)]
 
 
 def real_dtype(tree: ArrayLike | Any) -> np.dtype:
@@ -47,18 +55,38 @@ def cast_reals(tree: T, dtype: DTypeLike) -> T:
     return jax.tree.map(lambda leaf: cast_real(leaf, dtype), tree)
 
 
+def as_pytree(point: T) -> T:
+    """`point` itself, once JAX has been taught to look inside any plain dataclass in it."""
+    for leaf in jax.tree.leaves(point):
+        if dataclasses.is_dataclass(leaf) and jax.tree_util.all_leaves([leaf]):
+            jax.tree_util.register_dataclass(type(leaf))  # type: ignore[type-var]
+            as_pytree(leaf)
+    return point
+
+
 def variables(point: Any) -> list[Array]:
     """The scalars of one state, observation or input, in order."""
     # As Python's numbers, NumPy's take on the precision of whatever they meet.
-    plain = jax.tree.map(lambda leaf: leaf.tolist() if type(leaf) is np.ndarray else leaf, point)
+    plain = jax.tree.map(lambda a: a.tolist() if type(a) is np.ndarray else a, as_pytree(point))
     leaves = map(jnp.asarray, jax.tree.leaves(plain))
     return [value for leaf in leaves for value in (leaf.ravel() if leaf.ndim else [leaf])]
+
+
+def real_variables(point: Any) -> list[Array]:
+    """`variables`, with integers and booleans as reals."""
+    return [value if is_real(value) else value * 1.0 for value in variables(point)]
+
+
+def as_vector(point: Any, dtype: DTypeLike | None = None) -> Array:
+    """`variables` as one array."""
+    leaves = jax.tree.leaves(as_pytree(point))
+    return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, dtype)) for leaf in leaves])
 
 
 def names_of(point: Any) -> list[str]:
     """A name for each of those scalars: its field's, with an index within a vector."""
     names = []
-    for path, leaf in jax.tree.leaves_with_path(point):
+    for path, leaf in jax.tree.leaves_with_path(as_pytree(point)):
         name = jax.tree_util.keystr(path, simple=True, separator="_")
         name = name if name[:1].isalpha() else f"x{name}"
         names += [f"{name}{i}" for i in range(np.size(leaf))] if np.ndim(leaf) else [name]
@@ -67,12 +95,13 @@ def names_of(point: Any) -> list[str]:
 
 def host_row(point: Any) -> np.ndarray:
     """`variables` as one float64 row, with no JAX computation."""
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(point)], dtype=np.float64)
+    leaves = jax.tree.leaves(as_pytree(point))
+    return np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=np.float64)
 
 
 def unflatten(like: Any, row: Array | list[Array]) -> Any:
     """The point shaped like `like` whose scalars are the entries of `row`, in order."""
-    leaves, structure = jax.tree.flatten(like)
+    leaves, structure = jax.tree.flatten(as_pytree(like))
     parts, offset = [], 0
     for shape in map(np.shape, leaves):
         part = row[offset : offset + math.prod(shape)]
@@ -82,7 +111,7 @@ def unflatten(like: Any, row: Array | list[Array]) -> Any:
 
 
 def count_numbers(tree: Any) -> int:
-    return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(tree))
+    return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(as_pytree(tree)))
 
 
 def count_bytes(tree: Any) -> int:

@@ -16,7 +16,7 @@ from jaxctl.core.struct import Struct, with_overrides
 from jaxctl.core.totals import add_exactly
 from jaxctl.core.trees import all_finite, any_nan, select
 from jaxctl.plants.base import Plant, State
-from jaxctl.plants.stepping import Step, draw_start, nan_unless_finite, step_plant
+from jaxctl.plants.stepping import Step, draw_start, given_start, nan_unless_finite, step_plant
 from jaxctl.policies.base import Policy
 
 THETA = "policy.theta"
@@ -79,7 +79,10 @@ def begin_lane(loop: ClosedLoop, start: Float[Array, " state"] | None, key: Word
     """`key` decides the episode's noise, and without a `start` that too."""
     plant, policy = loop.plant, loop.policy
     dtype = jax.tree.leaves(policy.theta)[0].dtype if start is None else start.dtype
-    x = draw_start(plant, to_key(key), dtype) if start is None else plant.to_state(start)
+    if start is None:
+        x = draw_start(plant, to_key(key), dtype)
+    else:
+        x = given_start(plant, start, lambda: to_key(key))
     noise_seed = None
     if plant.noisy:
         noise_seed = jax.random.bits(jax.random.fold_in(to_key(key), 0), dtype=jnp.uint32)

@@ -16,7 +16,15 @@ from jaxctl.core.fields import resolve
 from jaxctl.core.randomness import as_seed, as_word, restart_keys
 from jaxctl.core.ranges import MAX_HORIZON, require_count
 from jaxctl.core.resources import require_memory
-from jaxctl.core.trees import cast_reals, count_numbers, count_rows, in_groups, is_traced, take
+from jaxctl.core.trees import (
+    as_vector,
+    cast_reals,
+    count_numbers,
+    count_rows,
+    in_groups,
+    is_traced,
+    take,
+)
 from jaxctl.engine.devices import map_blocks, replicate
 from jaxctl.engine.episodes import (
     THETA,
@@ -32,7 +40,7 @@ from jaxctl.engine.rollout import run_tile
 from jaxctl.engine.tiling import plan_tiles, policies_to_lanes, to_tiles
 from jaxctl.plants.base import Plant
 from jaxctl.plants.starts import as_starts
-from jaxctl.plants.stepping import draw_start
+from jaxctl.plants.stepping import draw_start, needs_keys
 from jaxctl.policies.base import Policy, as_theta, theta_of
 
 # Enough tiles in a block to hide its set-up, and few enough to share one policy among devices.
@@ -60,7 +68,7 @@ def draw_starts(
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _draw_starts(plant: Plant, seed: Array, count: int, dtype: np.dtype) -> Array:
     keys = restart_keys(seed, jnp.arange(count))
-    return jax.vmap(lambda key: plant.to_row(draw_start(plant, key, dtype)).astype(dtype))(keys)
+    return jax.vmap(lambda key: as_vector(draw_start(plant, key, dtype), dtype))(keys)
 
 
 def as_thetas(thetas: Any, like: Any) -> Any:
@@ -89,7 +97,7 @@ def _prepare(plant: Any, policy: Any, starts: Any, horizon: int) -> tuple[Closed
 
 
 def _noise_keys(plant: Plant, seed: Array, rows: Array) -> UInt32[Array, "starts 2"] | None:
-    return jax.random.key_data(restart_keys(seed, rows)) if plant.noisy else None
+    return jax.random.key_data(restart_keys(seed, rows)) if needs_keys(plant) else None
 
 
 def evaluate(
@@ -174,7 +182,7 @@ def trajectories(
 ) -> Trajectories:
     """Like `evaluate`, with the same arguments, but keeps every state and input."""
     loop, theta, rows = _prepare(plant, policy, starts, horizon)
-    needed = 3 * (rows.size + len(rows)) * horizon * rows.dtype.itemsize
+    needed = 3 * len(rows) * (loop.plant.state_size + 1) * horizon * rows.dtype.itemsize
     require_memory(needed, f"{len(rows):,} starts x {horizon:,} steps", on_device=True)
     arguments = *cast_reals((loop, theta, rows), rows.dtype), as_seed(seed)
     # Every device would compute and hold the same, so a large job gets only one.
@@ -197,6 +205,7 @@ def _trajectories(
 
     def episode(start: Array, key: Array | None) -> Trajectories:
         lane = begin_lane(loop, start, key)
+        start = loop.plant.to_row(lane.x).astype(start.dtype)
         first = jnp.zeros_like(lane.cost), lane, start
         (total, lane, _), (states, inputs) = jax.lax.scan(record, first, length=horizon)
         totals = unless_finite(lane._replace(cost=total + lane.cost).totals(), loop.is_finite())

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxctl.core.trees import unflatten, variables
+from jaxctl.core.trees import FEW_VARIABLES, unflatten, variables
 from jaxctl.engine.episodes import (
     ClosedLoop,
     Episodes,
@@ -20,9 +20,8 @@ from jaxctl.engine.episodes import (
     step_lane,
 )
 from jaxctl.engine.tiling import Tiling
+from jaxctl.plants.stepping import has_open_loop
 
-# A short vector is carried as its scalars, so that no step has to copy them into one array.
-_MOST_PIECES = 8
 # A float32 sum of this many terms is right to 0.003%.
 _LONGEST_PLAIN_SUM = 1024
 
@@ -43,7 +42,9 @@ def run_tile(
     Lanes that are not `used` take no steps and cost nothing.
     """
     lane_axis = None if tiling.policies == 1 else -1
-    in_pieces = loop.plant.state_size <= _MOST_PIECES
+    blank = loop.plant.blank_state
+    # A short vector is carried as its scalars, so that no step has to copy them into one array.
+    in_pieces = all(leaf.size <= FEW_VARIABLES for leaf in jax.tree.leaves(blank))
 
     def apart(lane: Lane) -> Lane:
         return lane._replace(x=variables(lane.x)) if in_pieces else lane
@@ -53,7 +54,7 @@ def run_tile(
 
     def step(overrides: Any, lane: Lane) -> Lane:
         if in_pieces:
-            lane = lane._replace(x=unflatten(loop.plant.bounds[0], lane.x))
+            lane = lane._replace(x=unflatten(blank, lane.x))
         if tiling.differentiable:
             return apart(step_and_hold(loop.bind(overrides), lane, horizon)[0])
         in_time = horizon % min(tiling.burst, horizon) == 0 or lane.time < horizon
@@ -65,8 +66,19 @@ def run_tile(
         survived=jnp.where(used, lanes.survived, -1), cost=jnp.where(used, lanes.cost, 0)
     )
     step_all = functools.partial(jax.vmap(step, (lane_axis, axes), axes), overrides)
+    if has_open_loop(loop.plant):
+        # Every lane waits for the slowest, and one that is over may be slow for ever.
+        step_each, step_all = step_all, lambda lanes: step_each(_borrowing(lanes))  # type: ignore[assignment]
     run = _in_segments if tiling.differentiable else _in_bursts
     return run(step_all, lanes, horizon, tiling).totals()
+
+
+def _borrowing(lanes: Lane) -> Lane:
+    """Each lane that is over takes the state of one that is running."""
+    lender = jnp.argmax(lanes.running)
+    return lanes._replace(
+        x=jax.tree.map(lambda x: jnp.where(lanes.running, x, x[..., lender, None]), lanes.x)
+    )
 
 
 def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> Lane:
@@ -105,8 +117,6 @@ def _in_segments(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -
         return jax.lax.cond(carry[1].running.any(), run, lambda carry: carry, carry), None
 
     # A lane that is over at the start has no step of its own to repeat, so it borrows a start.
-    lender = jnp.argmax(lanes.running)
-    x = jax.tree.map(lambda x: jnp.where(lanes.running, x, x[..., lender, None]), lanes.x)
-    first = jnp.zeros_like(lanes.cost), lanes._replace(x=x)
+    first = jnp.zeros_like(lanes.cost), _borrowing(lanes)
     total, lanes = jax.lax.scan(segment, first, length=math.ceil(horizon / length))[0]
     return lanes._replace(cost=total + lanes.cost)

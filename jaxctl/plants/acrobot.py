@@ -11,7 +11,7 @@ from jaxctl.core.backend import compute_once
 from jaxctl.core.choosing import limit
 from jaxctl.core.fields import setting
 from jaxctl.core.struct import Real
-from jaxctl.plants.base import Plant
+from jaxctl.plants.continuous import ContinuousPlant
 
 _START_SPREAD = 0.1
 
@@ -25,7 +25,7 @@ class AcrobotState(NamedTuple):
     elbow_velocity: Real
 
 
-class Acrobot(Plant, name="acrobot"):
+class Acrobot(ContinuousPlant, name="acrobot"):
     """Two hanging links, driven at the elbow, must lift their tip one link above the pivot.
 
     A policy sees each angle's cosine and sine, and the two velocities. Each step but the last
@@ -38,7 +38,9 @@ class Acrobot(Plant, name="acrobot"):
     inertia: Real = setting(1.0, "of each link, in kg m^2", above=0)
     gravity: Real = setting(9.8, "in m/s^2", least=0)
     torque: Real = setting(1.0, "of the elbow's motor, in N m", above=0)
-    time_step: Real = setting(0.2, "in s", above=0)
+    time_step: Real = 0.2
+
+    periodic = positions = ("shoulder", "elbow")
 
     @property
     def bounds(self) -> tuple[AcrobotState, AcrobotState]:
@@ -66,7 +68,7 @@ class Acrobot(Plant, name="acrobot"):
     def mirror_signs(self) -> tuple[int, ...]:
         return (1, -1, 1, -1, -1, -1)
 
-    def _rates(self, x: AcrobotState, u: Array) -> AcrobotState:
+    def derivative(self, x: AcrobotState, u: Array) -> AcrobotState:
         half = self.length / 2
         reach, lower = (
             self.lower_mass * self.length * half,
@@ -89,19 +91,10 @@ class Acrobot(Plant, name="acrobot"):
         )
         shoulder = (lower * at_shoulder - shared * at_elbow) * inverse
         elbow = (whole * at_elbow - shared * at_shoulder) * inverse
-        return compute_once(AcrobotState(x.shoulder_velocity, x.elbow_velocity, shoulder, elbow))
+        return AcrobotState(x.shoulder_velocity, x.elbow_velocity, shoulder, elbow)
 
-    def step(self, x: AcrobotState, u: Array) -> AcrobotState:
-        def moved(rates: AcrobotState, time: Real) -> AcrobotState:
-            return AcrobotState(*(a + time * rate for a, rate in zip(x, rates, strict=True)))
-
-        # One classical Runge-Kutta step.
-        slopes = [self._rates(x, u)]
-        for share in (0.5, 0.5, 1.0):
-            slopes.append(self._rates(moved(slopes[-1], share * self.time_step), u))
-        total = AcrobotState(*(a + 2 * (b + c) + d for a, b, c, d in zip(*slopes, strict=True)))
-        after, high = moved(total, self.time_step / 6), self.bounds[1]
-        return AcrobotState(*map(trig.wrap, after[:2]), *map(limit, after[2:], high[2:]))
+    def after_step(self, x: AcrobotState) -> AcrobotState:
+        return AcrobotState(*x[:2], *map(limit, x[2:], self.bounds[1][2:]))
 
     def cost(self, x: AcrobotState, u: Array, x_next: AcrobotState) -> Array:
         return (~self.done(x_next)).astype(jnp.result_type(x_next.elbow))

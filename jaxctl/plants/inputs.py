@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxctl.core.box import Box
 from jaxctl.core.choosing import greedy, pick
 from jaxctl.core.errors import InputError
-from jaxctl.core.trees import is_traced, unflatten, variables
+from jaxctl.core.trees import FEW_VARIABLES, is_traced, unflatten, variables
 
 _MOST_CHOICES = 243
 
@@ -80,6 +80,9 @@ def _nearest_number(actions: Sequence[Any], wanted: Array) -> Array:
             jnp.minimum(options[i], options[j]),
             jnp.maximum(options[i], options[j]),
         )
+    if len(options) > FEW_VARIABLES and not is_traced(options) and set(np.diff(options)) == {1}:
+        place = jnp.floor(saturate(wanted, options[0], options[-1]) - options[0] + 0.5)
+        return place.astype(type(options[0])) + options[0]
     chosen = jnp.asarray(options[0])
     for lower, upper in itertools.pairwise(options):
         chosen = jnp.where(wanted >= (lower + upper) / 2, upper, chosen)

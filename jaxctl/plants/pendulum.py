@@ -32,6 +32,8 @@ class Pendulum(Plant, name="pendulum"):
     max_speed: Real = setting(8.0, "in rad/s", above=0, infinite=True)
     time_step: Real = setting(0.05, "in s", above=0)
 
+    periodic = ("angle",)
+
     @property
     def bounds(self) -> tuple[PendulumState, PendulumState]:
         return PendulumState(-math.pi, -self.max_speed), PendulumState(math.pi, self.max_speed)

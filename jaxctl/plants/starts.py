@@ -1,7 +1,7 @@
 """Starts as users give them: rows of numbers, or a table with a named column for each variable."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,19 +40,35 @@ def find_columns(headings: Sequence[Any], names: Sequence[str]) -> list[int] | N
 
 
 def as_starts(plant: Plant, starts: Any) -> Float[Array, "starts state"]:
-    """`starts` as rows of reals. A DataFrame's columns are read by name, as a file's are."""
+    """`starts` as rows of reals. A DataFrame's columns are read by name, as a file's are.
+
+    The variables that a wrapper adds may be left out.
+    """
     headings = list(getattr(starts, "columns", ()))
     if any(isinstance(heading, str) for heading in headings):
+        plant = plant if find_columns(headings, plant.variable_names) else plant.unwrapped
         if (places := find_columns(headings, plant.variable_names)) is None:
             raise InputError(
                 f"the columns are named {', '.join(map(str, headings))}, "
                 f"but must include {', '.join(plant.variable_names)}"
             )
         starts = np.stack([np.asarray(starts[headings[place]]) for place in places], 1)
-    rows, size = as_array(starts), plant.state_size
+    rows = as_array(starts)
+    plant = plant if rows.shape[1:] == (plant.state_size,) else plant.unwrapped
+    size = plant.state_size
     rows = rows[:, None] if rows.ndim == 1 and size == 1 else rows
     if rows.ndim != 2 or rows.shape[1] != size or len(rows) == 0:
         raise InputError(f"starts must have shape [starts, {size}], not {rows.shape}")
     if rows.dtype.kind in "OUS":
         raise InputError(f"starts must be numbers, not {rows[0]!r:.60}")
+    if isinstance(rows, np.ndarray):
+        require_whole(plant, rows, lambda row: f"start {row}")
     return rows.astype(real_dtype(rows))
+
+
+def require_whole(plant: Plant, rows: np.ndarray, place: Callable[[int], str]) -> None:
+    """Refuse a fraction where the plant has an integer. `place` says where a row came from."""
+    for column in np.flatnonzero(plant.whole_numbers):
+        for row in np.flatnonzero(np.round(rows[:, column]) != rows[:, column])[:1]:
+            name, value = plant.variable_names[column], rows[row, column]
+            raise InputError(f"{place(row)}: {name} is {value:g}, but must be a whole number")

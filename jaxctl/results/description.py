@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import math
+import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field
 from typing import Any
@@ -112,6 +113,8 @@ def read_field(field: Field, data: Any, what: str, find_class: FindClass, now: A
             return int(data)
         if isinstance(data, Mapping) and list(data) in (["array"], ["dict"], ["named_tuple"]):
             return _container(data, read, now)
+        if isinstance(data, Mapping) and typing.get_origin(allowed[0]) is Mapping:
+            return _container({"dict": data}, read, now)
         if isinstance(data, str) and choices(field):
             return known_name(what, data, list(map(str, choices(field))))
         if isinstance(data, str) and isinstance(now, str):

@@ -1,4 +1,4 @@
-"""Claiming a result folder, so that no run destroys another, mixes with it, or harms a user's file."""
+"""Claiming a result folder, so that a run harms neither another run nor a user's files."""
 
 import contextlib
 import hashlib

@@ -32,7 +32,7 @@ def _frame(plant: Plant, states: States) -> Image.Image:
 
 def write_gif(file: IO[bytes], plant: Plant, states: States) -> None:
     """In real time, if the plant has a `time_step` and the episode is short enough."""
-    step_ms = 1000 * float(getattr(plant, "time_step", 0.03))
+    step_ms = 1000 * float(getattr(plant.unwrapped, "time_step", 0.03))
     stride = max(math.ceil(len(states) / _MOST_FRAMES), math.ceil(_FRAME_MS[0] / max(step_ms, 1)))
     frames = [_frame(plant, states[:end]) for end in (*range(1, len(states), stride), len(states))]
     duration = [int(np.clip(stride * step_ms, *_FRAME_MS))] * (len(frames) - 1) + [_LAST_FRAME_MS]

@@ -9,9 +9,12 @@ from jaxtyping import Float
 from jaxctl.plants.acrobot import Acrobot
 from jaxctl.plants.base import Plant
 from jaxctl.plants.cart_pole import CartPole
+from jaxctl.plants.double_pole import DoublePole
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.plants.pendulum import Pendulum
-from jaxctl.results.colours import BLACK, BLUE, GREY, ORANGE, RED
+from jaxctl.plants.swing_up import SwingUp
+from jaxctl.plants.wrappers import Wrapper
+from jaxctl.results.colours import BLACK, BLUE, GREEN, GREY, ORANGE, RED
 
 WIDTH, HEIGHT = 480, 200
 States = Float[np.ndarray, "steps state"]
@@ -37,6 +40,9 @@ def scene(plant: Plant, states: States) -> list[Stroke]:
     A plant with no picture of its own shows its first two variables, or its only one against time.
     """
     low, high = plant.bounds_rows
+    low, high = np.where(
+        np.isfinite(high - low), (low, high), (states.min(0) - 1, states.max(0) + 1)
+    )
     shares = np.clip((states - low) / (high - low), -0.1, 1.1)[:, :2]
     if shares.shape[1] == 1:
         shares = np.stack([np.arange(len(shares)) / max(len(shares), 100), shares[:, 0]], 1)
@@ -46,18 +52,38 @@ def scene(plant: Plant, states: States) -> list[Stroke]:
 
 
 @scene.register
-def _cart_pole(plant: CartPole, states: States) -> list[Stroke]:
-    position, _, angle, _ = states[-1]
-    half, level = WIDTH / 2 - 50, HEIGHT - 45
-    cart = np.array([WIDTH / 2 + half * position / plant.track_limit, level])
+def _wrapper(plant: Wrapper, states: States) -> list[Stroke]:
+    return scene(plant.unwrapped, states[:, : plant.unwrapped.state_size])
+
+
+def _cart(share: float, level: float, *poles: tuple[float, float, str]) -> list[Stroke]:
+    """A cart at that `share` of its track's half, with poles of an angle, a length and a colour."""
+    half = WIDTH / 2 - 50
+    cart = np.array([WIDTH / 2 + half * share, level])
     ends = [WIDTH / 2 + side * (half + 32) for side in (-1, 1)]
     return [
         Stroke([(end, level + 13) for end in ends], GREY, 2),
         *(Stroke([(end, level + 13), (end, level - 10)], RED, 3) for end in ends),
         Stroke([cart - (20, 0), cart + np.array([20, 0])], BLUE, 22),
-        Stroke([cart, cart + _reach(angle, 120)], ORANGE, 7),
+        *(Stroke([cart, cart + _reach(angle, size)], colour, 7) for angle, size, colour in poles),
         Stroke([cart], BLACK, 6),
     ]
+
+
+@scene.register
+def _cart_pole(plant: CartPole, states: States) -> list[Stroke]:
+    return _cart(states[-1, 0] / plant.track_limit, HEIGHT - 45, (states[-1, 2], 120, ORANGE))
+
+
+@scene.register
+def _swing_up(plant: SwingUp, states: States) -> list[Stroke]:
+    return _cart(states[-1, 0] / plant.track_limit, HEIGHT / 2 + 12, (-states[-1, 2], 75, ORANGE))
+
+
+@scene.register
+def _double_pole(plant: DoublePole, states: States) -> list[Stroke]:
+    poles = (states[-1, 2], 120, ORANGE), (states[-1, 4], 36, GREEN)
+    return _cart(states[-1, 0] / plant.track_limit, HEIGHT - 45, *poles)
 
 
 def on_hill(plant: MountainCar, position: Any, above: float = 0) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxctl.core.errors import InputError
 from jaxctl.plants.base import Plant
-from jaxctl.plants.starts import find_columns
+from jaxctl.plants.starts import find_columns, require_whole
 
 MAX_STARTS = 2_000_000
 _MAX_BYTES = 2**28
@@ -18,6 +18,7 @@ _MAX_BYTES = 2**28
 
 def load_starts(path: Path, plant: Plant) -> np.ndarray:
     """The file's starts as float64 [rows, variables], each checked against the plant's bounds."""
+    plant = plant.unwrapped
     columns, (low, high) = plant.variable_names, plant.bounds_rows
     try:
         if path.stat().st_size > _MAX_BYTES:
@@ -38,6 +39,7 @@ def load_starts(path: Path, plant: Plant) -> np.ndarray:
                 f"{place} {numbers[row]}: {columns[column]} is {rows[row, column]:g}, "
                 f"but must lie from {low[column]:g} to {high[column]:g}"
             )
+        require_whole(plant, rows, lambda row: f"{place} {numbers[row]}")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

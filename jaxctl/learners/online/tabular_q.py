@@ -10,7 +10,6 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxctl.core.backend import compute_once, look_up, put, scatter
-from jaxctl.core.box import Box
 from jaxctl.core.choosing import pick
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import setting, static
@@ -69,7 +68,9 @@ class TabularQ(OnlineLearner, name="tabular"):
     exploration: Real | None = setting(0.1, "the chance of a random action", least=0, most=1)
     foresight: Real | None = setting(None, "the horizon's growth in a step", least=0, most=1)
     symmetric: bool = static(False, "apply each update to the mirrored cell and action too")
-    cells: int | tuple[int, ...] = static(8, "on each axis of the observation", most=MOST_CELLS)
+    cells: int | tuple[int, ...] | None = static(
+        None, "on each axis; by default 8, or one for each value of an integer", most=MOST_CELLS
+    )
 
     @classmethod
     def paper(cls, grid: Grid | Mesh, **changes: Any) -> "TabularQ":
@@ -79,7 +80,7 @@ class TabularQ(OnlineLearner, name="tabular"):
     def for_plant(self, plant: Plant) -> "TabularQ":
         if self.grid is not None:
             return self
-        return self.replace(grid=Mesh.over(Box(*plant.observation_bounds), self.cells))
+        return self.replace(grid=plant.observation_mesh(self.cells, default=8))
 
     def require_fit(self, plant: Plant) -> None:
         if not self.symmetric:
