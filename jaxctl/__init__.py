@@ -23,23 +23,34 @@ from jaxctl.engine.training import Plan, train
 from jaxctl.learners.online.base import OnlineLearner
 from jaxctl.learners.online.elman_q import ElmanQ
 from jaxctl.learners.online.tabular_q import TabularQ
+from jaxctl.learners.search.backprop import Backprop
 from jaxctl.learners.search.base import SearchLearner
+from jaxctl.learners.search.cmaes import CMAES
 from jaxctl.learners.search.probes import Frequencies, PaperProbes, RandomProbes, Sinusoids
 from jaxctl.learners.search.qsgd import QSGD
 from jaxctl.papers.mountain_car.joint import affine_policy, joint_qsgd
 from jaxctl.papers.mountain_car.policies import EnergyPolicy, ThresholdPolicy
 from jaxctl.papers.mountain_car.regions import energy_qsgd, region_starts
 from jaxctl.papers.mountain_car.training import train_histograms
+from jaxctl.planning.linear_model import linearize
+from jaxctl.planning.lqr import lqr
 from jaxctl.planning.value_iteration import value_iteration
 from jaxctl.plants.acrobot import Acrobot
 from jaxctl.plants.base import Plant
 from jaxctl.plants.cart_pole import BOXES, CartPole
+from jaxctl.plants.continuous import ContinuousPlant
+from jaxctl.plants.continuous_car import ContinuousCar
+from jaxctl.plants.double_pole import DoublePole
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.plants.pendulum import Pendulum
+from jaxctl.plants.swing_up import SwingUp
+from jaxctl.plants.wrappers import Delayed, Randomized
 from jaxctl.policies.base import Policy
 from jaxctl.policies.elman import Elman
 from jaxctl.policies.linear import LinearPolicy
+from jaxctl.policies.networks import MLPPolicy, RecurrentPolicy
 from jaxctl.policies.partitioned import PartitionedPolicy
+from jaxctl.policies.pid import PIDPolicy
 from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy
 from jaxctl.results import statistics
 from jaxctl.results.loading import load_policy
@@ -52,11 +63,17 @@ sys.modules["jaxctl.trig"] = trig
 
 __all__ = [
     "BOXES",
+    "CMAES",
     "QSGD",
     "Acrobot",
     "AffinePolicy",
+    "Backprop",
     "Box",
     "CartPole",
+    "ContinuousCar",
+    "ContinuousPlant",
+    "Delayed",
+    "DoublePole",
     "Driver",
     "Elman",
     "ElmanQ",
@@ -65,9 +82,11 @@ __all__ = [
     "Grid",
     "InputError",
     "LinearPolicy",
+    "MLPPolicy",
     "Mesh",
     "MountainCar",
     "OnlineLearner",
+    "PIDPolicy",
     "PaperProbes",
     "PartitionedPolicy",
     "Pendulum",
@@ -76,11 +95,14 @@ __all__ = [
     "Policy",
     "PolynomialPolicy",
     "RandomProbes",
+    "Randomized",
     "Reading",
+    "RecurrentPolicy",
     "Rows",
     "SearchLearner",
     "SearchTrainer",
     "Sinusoids",
+    "SwingUp",
     "TabularQ",
     "ThresholdPolicy",
     "Trainer",
@@ -94,8 +116,10 @@ __all__ = [
     "function_cost",
     "joint_qsgd",
     "learn",
+    "linearize",
     "load",
     "load_policy",
+    "lqr",
     "new_agents",
     "region_starts",
     "rollout_cost",

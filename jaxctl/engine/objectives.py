@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,17 +18,42 @@ from jaxctl.core.ranges import MAX_HORIZON, require_count
 from jaxctl.core.struct import Struct, with_overrides
 from jaxctl.core.totals import add_exactly
 from jaxctl.core.trees import cast_reals, count_numbers, in_groups, real_dtype
-from jaxctl.engine.episodes import THETA, ClosedLoop
+from jaxctl.engine.episodes import THETA, ClosedLoop, Episodes
 from jaxctl.engine.rollout import run_tile
-from jaxctl.engine.tiling import Tiling, plan_tiles, policies_to_lanes, to_tiles
+from jaxctl.engine.tiling import Tiling, for_gradients, plan_tiles, policies_to_lanes, to_tiles
 from jaxctl.engine.trainer import Rows
+from jaxctl.learners.search.ranks import ranks_of
 from jaxctl.plants.base import Plant
+from jaxctl.plants.random_walks import cost_ceiling
 from jaxctl.plants.starts import as_starts
+from jaxctl.plants.stepping import needs_keys
 from jaxctl.policies.base import Policy, as_theta, theta_of
 
-# From thetas[block, candidates, ...] and a key for each restart, to the candidates' costs and the
-# live steps that each restart took.
-BlockCost = Callable[[Any, Array], tuple[Float[Array, "block candidates"], UInt32[Array, " block"]]]
+# The logarithm of the ratio of any two float32 numbers is under this.
+_PAST_ANY_LOGARITHM = 200
+
+
+class Costs(NamedTuple):
+    """What an objective finds for each candidate."""
+
+    mean: Float[Array, "*candidates"]
+    steps: UInt32[Array, "*candidates"]
+    guide: Float[Array, "*candidates"] | None
+    """The mean with runaway episodes tamed. It still says which of two bad policies is better."""
+
+
+# From thetas[block, candidates, ...] and a key for each restart.
+BlockCost = Callable[[Any, Array], Costs]
+
+
+def tamed(episodes: Episodes, ceiling: Array, horizon: int) -> Array:
+    """Each cost, but only its logarithm past `ceiling`; and for NaN, more the sooner it came."""
+    ceiling, cost = jnp.where(ceiling > 0, ceiling, 1e20), episodes.cost
+    runaway = (cost > ceiling) & ~episodes.done
+    logarithm = jnp.log(jnp.where(runaway, cost, 1)) - jnp.log(ceiling)
+    lost = ceiling * _PAST_ANY_LOGARITHM * (2 - episodes.steps / horizon)
+    cost = jnp.where(runaway, ceiling * (1 + jnp.minimum(logarithm, _PAST_ANY_LOGARITHM - 1)), cost)
+    return jnp.where(jnp.isnan(cost), lost, cost)
 
 
 class Objective(Struct):
@@ -47,7 +72,13 @@ class Objective(Struct):
     def policies_per_tile(self) -> int:
         raise NotImplementedError
 
-    def for_block(self, rows: Rows, candidates: int, differentiable: bool = False) -> BlockCost:
+    def ranks(self, costs: Costs) -> Float[Array, " candidates"]:
+        """One restart's candidates in order, from 0 for the best."""
+        return ranks_of(costs.guide)
+
+    def for_block(
+        self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
+    ) -> BlockCost:
         """The cost function for one block. Work that all iterations share is done here."""
         raise NotImplementedError
 
@@ -101,8 +132,16 @@ class RolloutCost(Objective):
     def policies_per_tile(self) -> int:
         return self.tiling.policies
 
-    def for_block(self, rows: Rows, candidates: int, differentiable: bool = False) -> BlockCost:
-        tiling, block = self.tiling._replace(differentiable=differentiable), len(rows.numbers)
+    def ranks(self, costs: Costs) -> Float[Array, " candidates"]:
+        """Among equal costs, a sooner goal or a later failure wins."""
+        return ranks_of(costs.guide, costs.steps if self.plant.done_is_goal else ~costs.steps)
+
+    def for_block(
+        self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
+    ) -> BlockCost:
+        tiling, block = self.tiling, len(rows.numbers)
+        if differentiable:
+            tiling = for_gradients(tiling, self.starts.longest, alone=block * candidates == 1)
         if candidates * self.starts.longest * self.horizon >= 2**32:
             raise InputError("one iteration's probes x starts x horizon must be under 2^32")
 
@@ -118,28 +157,34 @@ class RolloutCost(Objective):
         # A start set of -1 is empty, which lets a row sit a call out.
         counts = jnp.where(rows.start_sets < 0, 0, self.starts.counts[rows.start_sets])
         overrides = {path: value for path, value in rows.overrides.items() if path != THETA}
-        counts, overrides = jax.tree.map(by_tile_row, (counts, overrides))
+        ceilings = jax.vmap(self._ceiling, axis_size=block)(overrides) if guided else None
+        counts, ceilings, overrides = jax.tree.map(by_tile_row, (counts, ceilings, overrides))
 
-        def tile_row(row: Any) -> tuple[Array, Array]:
+        def tile_row(row: Any) -> Costs:
             place, *rest = row
             return self._means(
                 tiling, None if starts is None else starts[place % len(starts)], *rest
             )
 
-        def costs(thetas: Any, keys: Array) -> tuple[Array, Array]:
+        def costs(thetas: Any, keys: Array) -> Costs:
             grouped = jax.tree.map(
                 lambda leaf: in_groups(leaf.reshape(-1, *leaf.shape[2:]), tiling.policies), thetas
             )
-            random = starts is None or self.plant.noisy
+            random = starts is None or needs_keys(self.plant)
             words = by_tile_row(jax.random.key_data(keys)) if random else None
-            work = jnp.arange(len(counts)), overrides | {THETA: grouped}, words, counts
-            means, steps = jax.tree.map(
+            work = jnp.arange(len(counts)), overrides | {THETA: grouped}, words, counts, ceilings
+            return jax.tree.map(
                 lambda leaf: leaf.ravel()[: block * candidates].reshape(-1, candidates),
                 jax.lax.map(tile_row, work),
             )
-            return means, steps.sum(-1, dtype=jnp.uint32)
 
         return costs
+
+    def _ceiling(self, overrides: dict[str, Any]) -> Float[Array, ""]:
+        plant = with_overrides(ClosedLoop(self.plant, self.policy), overrides).plant
+        if type(plant).actions is Plant.actions:
+            return jnp.zeros(())
+        return jax.lax.stop_gradient(cost_ceiling(plant, self.horizon))
 
     def _means(
         self,
@@ -148,37 +193,47 @@ class RolloutCost(Objective):
         overrides: dict[str, Any],
         words: UInt32[Array, "policies 2"] | None,
         counts: Int[Array, " policies"],
-    ) -> tuple[Float[Array, " policies"], UInt32[Array, " policies"]]:
-        """Each of one tile's policies' mean cost, and its live steps."""
+        ceilings: Float[Array, " policies"] | None,
+    ) -> Costs:
+        """The costs of one tile's policies."""
         loop, by_start = ClosedLoop(self.plant, self.policy), (tiling.starts, tiling.policies)
         in_lanes = policies_to_lanes(overrides, tiling)
         tiles: Any = math.ceil(self.starts.longest / tiling.starts)
         exact = tiles > 1024
 
-        def add_tile(tile: Any, totals: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+        def add_tile(tile: Any, totals: tuple[Any, ...]) -> tuple[Any, ...]:
             episodes = tile * tiling.starts + jnp.arange(tiling.starts)[:, None]
             keys = None
             if words is not None:
                 keys = compute_once(episode_words(words.T[:, None], episodes).reshape(2, -1))
             points, used = None if starts is None else starts[tile], (episodes < counts).ravel()
             lanes = run_tile(loop, in_lanes, points, keys, used, self.horizon, tiling)
-            cost, rest, steps = totals
+            cost, rest, steps, guide = totals
+            if ceilings is not None:
+                guide += tamed(lanes, jnp.tile(ceilings, tiling.starts), self.horizon)
             cost, rest = (
                 add_exactly(cost, lanes.cost + rest) if exact else (cost + lanes.cost, None)
             )
-            return cost, rest, steps + lanes.steps.astype(jnp.uint32)
+            return cost, rest, steps + lanes.steps.astype(jnp.uint32), guide
 
         zeros = jnp.zeros(tiling.width, real_dtype(self.theta))
-        first = zeros, zeros if exact else None, jnp.zeros(tiling.width, jnp.uint32)
+        guide: Any = None if ceilings is None else zeros
+        first = zeros, zeros if exact else None, jnp.zeros(tiling.width, jnp.uint32), guide
         if tiles == 1:
-            cost, _, steps = add_tile(0, first)
+            cost, _, steps, guide = add_tile(0, first)
         else:
             needed = (counts.max() + tiling.starts - 1) // tiling.starts
             last = tiles if tiling.differentiable else needed
-            cost, _, steps = jax.lax.fori_loop(0, last, add_tile, first)
+            cost, _, steps, guide = jax.lax.fori_loop(0, last, add_tile, first)
         finite = jax.vmap(lambda values: loop.bind(values).is_finite())(overrides)
-        means = jnp.where(finite, cost.reshape(by_start).sum(0) / jnp.maximum(counts, 1), jnp.nan)
-        return means, steps.reshape(by_start).sum(0, dtype=jnp.uint32)
+
+        def mean(total: Array) -> Array:
+            return jnp.where(
+                finite, total.reshape(by_start).sum(0) / jnp.maximum(counts, 1), jnp.nan
+            )
+
+        steps = steps.reshape(by_start).sum(0, dtype=jnp.uint32)
+        return Costs(mean(cost), steps, jax.tree.map(mean, guide))
 
 
 def rollout_cost(
@@ -214,9 +269,14 @@ class FunctionCost(Objective):
     def policies_per_tile(self) -> int:
         return plan_tiles(1, count_numbers(self.theta)).policies
 
-    def for_block(self, rows: Rows, candidates: int, differentiable: bool = False) -> BlockCost:
-        no_steps = jnp.zeros(len(rows.numbers), jnp.uint32)
-        return lambda thetas, keys: (jax.vmap(jax.vmap(self.function))(thetas), no_steps)
+    def for_block(
+        self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
+    ) -> BlockCost:
+        def costs(thetas: Any, keys: Array) -> Costs:
+            values = jax.vmap(jax.vmap(self.function))(thetas)
+            return Costs(values, jnp.zeros(values.shape, jnp.uint32), values)
+
+        return costs
 
 
 def function_cost(function: Callable[[Any], Array], theta: Any) -> FunctionCost:

@@ -49,8 +49,8 @@ class Scorer(Trainer):
         key = restart_keys(self.seed, jnp.uint32(MAX_SEED))
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows.start_sets)
         alone = take(rows.overrides[THETA], (slice(None), None))
-        costs, steps = self.objective.for_block(rows, 1, differentiable)(alone, keys)
-        return costs[:, 0], steps
+        costs = self.objective.for_block(rows, 1, differentiable)(alone, keys)
+        return costs.mean[:, 0], costs.steps[:, 0]
 
     def begin(self, rows: Rows) -> Reading:
         zeros, no = jnp.zeros_like(rows.numbers), jnp.zeros(rows.numbers.shape, bool)

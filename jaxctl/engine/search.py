@@ -22,7 +22,7 @@ from jaxctl.core.totals import Counter
 from jaxctl.core.trees import all_finite, cast_reals, count_bytes, count_numbers, real_dtype, select
 from jaxctl.engine.devices import map_blocks, replicate
 from jaxctl.engine.episodes import ClosedLoop
-from jaxctl.engine.objectives import Objective
+from jaxctl.engine.objectives import BlockCost, Costs, Objective
 from jaxctl.engine.tiling import rows_per_block
 from jaxctl.engine.trainer import Reading, Rows, Trainer, resized, state_of_one
 from jaxctl.learners.search.base import SearchLearner, call_with
@@ -86,6 +86,7 @@ class SearchTrainer(Trainer):
     def rows_per_block(self, rows: Rows) -> int:
         state, asked = state_of_one(self, rows), self.asked_shape(rows)
         block = max(1, self.objective.policies_per_tile // asked.shape[1])
+        block = 1 if self.learner.needs("gradients") else block
         require_memory(4 * count_bytes((state, asked)), "one restart", on_device=True)
         return rows_per_block(block, block, count_bytes((state, asked)), len(rows.numbers))
 
@@ -112,7 +113,9 @@ class SearchTrainer(Trainer):
         """A Python int for `iterations` runs a new search in a loop of known length."""
         candidates = jax.eval_shape(self.ask, rows, state.learner, 0).shape[1]
         objective_rows = rows._replace(overrides=self.loop_overrides(rows.overrides))
-        block_cost = self.objective.for_block(objective_rows, candidates)
+        slopes = self.learner.needs("gradients")
+        guided = slopes or self.learner.needs("ranks")
+        block_cost = self.objective.for_block(objective_rows, candidates, slopes, guided)
         first: Any = 0
         last = until = iterations
         if not isinstance(iterations, int):
@@ -130,8 +133,9 @@ class SearchTrainer(Trainer):
                 history = jax.lax.dynamic_update_index_in_dim(history, kept, slot, 1)
             # The answer is scored by the same code as the candidates, so that it compiles once.
             thetas = jnp.where(learning, self.ask(rows, state.learner, clock), now[:, None])
-            costs, steps = block_cost(self.unflatten(thetas, 2), self._keys(rows, clock))
-            told = self._each(rows, _tell, state.learner, costs, thetas)
+            found, offered = self._try(block_cost, thetas, self._keys(rows, clock))
+            costs, steps = found.mean, found.steps.sum(-1, dtype=jnp.uint32)
+            told = self._each(rows, _tell, state.learner, costs, offered)
             state = SearchState(
                 jax.vmap(select)(active & learning, told, state.learner),
                 state.iteration + active,
@@ -143,6 +147,22 @@ class SearchTrainer(Trainer):
 
         slot = jnp.sum(self.record[:-1] < first, dtype=jnp.int32)
         return jax.lax.fori_loop(first, last, iterate, (state, slot))[0]
+
+    def _try(self, block_cost: BlockCost, thetas: Array, keys: Array) -> tuple[Costs, dict]:
+        """The candidates' costs, and whatever else the learner's `tell` takes."""
+
+        def total(thetas: Array) -> tuple[Array, Costs]:
+            costs: Any = block_cost(self.unflatten(thetas, 2), keys)
+            return costs.guide.sum(), costs
+
+        offered = {"thetas": thetas}
+        if self.learner.needs("gradients"):
+            offered["gradients"], costs = jax.grad(total, has_aux=True)(thetas)
+        else:
+            costs = block_cost(self.unflatten(thetas, 2), keys)
+        if self.learner.needs("ranks"):
+            offered["ranks"] = jax.vmap(self.objective.ranks)(costs)
+        return costs, offered
 
     def read(self, rows: Rows, state: SearchState) -> Reading:
         theta = self._estimates(rows, state.learner)
@@ -196,8 +216,8 @@ def collect_search(chunk: Any) -> SearchResult:
 _ask = jax.jit(SearchTrainer.ask)
 
 
-def _tell(learner: SearchLearner, state: Any, costs: Array, thetas: Array) -> Any:
-    return call_with(learner.tell, state, costs, thetas=thetas)
+def _tell(learner: SearchLearner, state: Any, costs: Array, offered: dict) -> Any:
+    return call_with(learner.tell, state, costs, **offered)
 
 
 def search(

@@ -54,6 +54,12 @@ def plan_tiles(starts: int, theta_size: int, policies: int | None = None) -> Til
     return Tiling(across, CPU_WIDTH // across, burst=10, unroll=1)
 
 
+def for_gradients(tiling: Tiling, starts: int, alone: bool) -> Tiling:
+    """`tiling`, made so that JAX can differentiate it. A policy that is `alone` fills the tile."""
+    tiling = plan_tiles(starts, _LARGE_THETA + 1, 1) if alone else tiling
+    return tiling._replace(differentiable=True)
+
+
 def _fill(lanes: int) -> float:
     return lanes / round_up(lanes, CPU_WIDTH)
 

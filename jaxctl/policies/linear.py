@@ -1,20 +1,24 @@
 """A policy for any plant: linear in the observation, over the whole box or in each of its cells."""
 
+import functools
+import math
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxctl.core.box import Box
-from jaxctl.core.fields import setting, static
+from jaxctl.core.fields import static
+from jaxctl.core.layers import dense
 from jaxctl.core.mesh import MOST_CELLS, Mesh
 from jaxctl.plants.base import Plant
-from jaxctl.plants.inputs import input_ranges, nearest_input, saturate
+from jaxctl.plants.inputs import input_ranges
 from jaxctl.policies.base import Policy, require_length
 from jaxctl.policies.partitioned import PartitionedPolicy
+from jaxctl.policies.scaled import ScaledPolicy
 
 
-class LinearPolicy(Policy, name="linear"):
+class LinearPolicy(ScaledPolicy, name="linear"):
     """The allowed input nearest to b + W d. Both d and the input are on a scale from -1 to 1.
 
     d is the observation within the plant's `observation_bounds`. For each component of the input,
@@ -24,31 +28,28 @@ class LinearPolicy(Policy, name="linear"):
 
     cells: int | tuple[int, ...] = static(1, "on every axis, or on each", most=MOST_CELLS)
 
+    def first_theta(self, observed: int, outputs: int, key: Any = None) -> np.ndarray:
+        cells = math.prod(self.cells) if isinstance(self.cells, tuple) else self.cells**observed
+        size = outputs * (observed + 1)
+        return np.zeros(size if cells == 1 else (min(cells, MOST_CELLS), size), np.float32)
+
     def for_plant(self, plant: Plant) -> Policy:
-        box = Box(*plant.observation_bounds)
-        mesh = Mesh.over(box, self.cells)
-        size = len(input_ranges(plant.actions)) * (box.size + 1)
-        zeros = np.zeros(size if mesh.size == 1 else (mesh.size, size), np.float32)
-        theta, rule = zeros if self.theta is None else self.theta, LinearRule(None, box, plant)
-        return rule.replace(theta=theta) if mesh.size == 1 else PartitionedPolicy(theta, rule, mesh)
-
-
-class LinearRule(Policy, name="linear_rule"):
-    """A `LinearPolicy` of one cell, with its plant's ranges."""
-
-    box: Box = setting(help="the range of the observation")
-    plant: Plant = setting(help="the plant whose inputs it gives")
+        fitted = super().for_plant(plant)
+        mesh = None if self.cells == 1 else Mesh.over(fitted.box, self.cells)
+        theta = self.initial_theta(plant, None) if self.theta is None else self.theta  # type: ignore[arg-type]
+        if mesh is None or mesh.size == 1:
+            return fitted.replace(theta=theta)
+        return PartitionedPolicy(theta, fitted.replace(theta=None, cells=1), mesh)
 
     def act(self, observation: Any) -> Array:
-        terms, ranges = self.box.scaled(observation), input_ranges(self.plant.actions)
-        require_length(self, len(ranges) * (len(terms) + 1))
-        weights, wanted = iter(self.theta), []
-        for low, high in ranges:
-            total = next(weights)
-            for term in terms:
-                total += next(weights) * term
-            total = (low + high) / 2 + total * ((high - low) / 2)
-            if len(ranges) > 1 and not isinstance(self.plant.actions, Box):
-                total = saturate(total, low, high)
-            wanted.append(total)
-        return nearest_input(self.plant.actions, wanted)
+        terms, outputs = self.scaled(observation), len(input_ranges(self.actions))
+        require_length(self, outputs * (self.box.size + 1))
+        if len(terms) < self.box.size:
+            rows = jnp.asarray(self.theta).reshape(outputs, -1)
+            return self.to_input(dense(rows[:, 1:].T, rows[:, 0], terms))
+        weights = iter(self.theta)
+        totals = [
+            functools.reduce(lambda total, term: total + next(weights) * term, terms, next(weights))
+            for _ in range(outputs)
+        ]
+        return self.to_input(totals)

@@ -13,8 +13,10 @@ class SearchLearner(Struct):
     """A black-box minimiser, written for one restart. Its state is any pytree.
 
     Parameters that are one array reach it as they are, and any other pytree as one flat vector.
-    `ask` decides how many candidates there are. It may take a random `key` as a further argument,
-    and `tell` may take the candidates that were scored, as `thetas`.
+    `ask` decides how many candidates there are. It may take a random `key` as a further argument.
+    `tell` may take any of three more: the candidates that were scored, as `thetas`; their `ranks`,
+    from 0 for the best; and the cost's `gradients` at them. The last two see an episode that runs
+    away by the logarithm of its cost, and `ranks` break ties by how long the episodes lasted.
 
     >>> class BestOfMany(jaxctl.SearchLearner):
     ...     def init(self, key, theta):
@@ -45,6 +47,10 @@ class SearchLearner(Struct):
     def estimate(self, state: Any) -> Float[Array, "*theta"]:
         """The learner's answer so far."""
         raise NotImplementedError
+
+    def needs(self, argument: str) -> bool:
+        """Whether the engine must compute that further argument of `tell`."""
+        return argument in inspect.signature(self.tell).parameters
 
 
 def call_with(method: Callable, *arguments: Any, **offered: Any) -> Any:

@@ -72,6 +72,9 @@ class Probes(Struct):
         """The nth probe."""
         raise NotImplementedError
 
+    def several(self, fixed: Any, first: Array, count: int) -> Float[Array, "count size"]:
+        return jax.vmap(self.at, (None, 0))(fixed, first + jnp.arange(count, dtype=jnp.uint32))
+
 
 class Sinusoids(Probes, name="sinusoids"):
     """xi_i = amplitude sin(omega_i n + phi_i), with random phases."""
@@ -87,13 +90,17 @@ class Sinusoids(Probes, name="sinusoids"):
 class RandomProbes(Probes, name="random"):
     """Independent signs, as in Spall's SPSA."""
 
+    normal: bool = static(False, "draw normal numbers instead")
+
     def init(self, key: Array, theta: Float[Array, " size"]) -> tuple[Array, Array]:
         return jax.random.key_data(key), jnp.ones_like(theta)
 
     def at(self, fixed: tuple[Array, Array], n: UInt32[Array, ""]) -> Float[Array, " size"]:
         words, ones = fixed
-        bits = jax.random.bits(jax.random.fold_in(to_key(words), n), ones.shape, jnp.uint32)
-        return jnp.where(bits >> 31, ones, -ones)
+        key = jax.random.fold_in(to_key(words), n)
+        if self.normal:
+            return jax.random.normal(key, ones.shape, ones.dtype)
+        return jnp.where(jax.random.bits(key, ones.shape, jnp.uint32) >> 31, ones, -ones)
 
 
 class PaperProbes(Probes, name="paper_probes"):

@@ -12,8 +12,23 @@ from jaxtyping import Array, Float, UInt32
 from jaxctl.core.fields import setting, static
 from jaxctl.core.struct import Real
 from jaxctl.learners.optimizers import OPTIMIZERS
+from jaxctl.learners.search.adaptive_gain import AdaptiveGain
 from jaxctl.learners.search.base import SearchLearner
-from jaxctl.learners.search.probes import Probes, Sinusoids
+from jaxctl.learners.search.cmaes import FIRST_STEP, shaped
+from jaxctl.learners.search.probes import Probes, RandomProbes, Sinusoids
+from jaxctl.learners.search.ranks import ranks_of
+
+# The parts of a schedule that a user leaves out.
+_SCHEDULE = {
+    "gain": 0.2,
+    "gain_decay": 1.0,
+    "probe_decay": 0.5,
+    "delay": 200.0,
+    "variant": 3,
+    "optimizer": optax.adam,
+}
+# What the fields that both forms use stand for: when the gain adapts, and in a schedule.
+_EITHER = {"probe_size": (FIRST_STEP, 0.5), "spread": (0.0, 0.1)}
 
 
 class QSGDState(NamedTuple):
@@ -21,7 +36,7 @@ class QSGDState(NamedTuple):
     """In units of `scale`."""
     iteration: UInt32[Array, ""]
     probes: Any
-    optimizer: optax.OptState
+    optimizer: optax.OptState | AdaptiveGain
     average: Float[Array, "*theta"]
     last_cost: Float[Array, ""]
 
@@ -33,26 +48,31 @@ class QSGD(SearchLearner, name="qsgd"):
     - variant 2: (the change in xi) (the change in Gamma(theta + eps xi)) / eps, probe to probe
     - variant 3: xi (Gamma(theta + eps xi) - Gamma(theta - eps xi)) / (2 eps)
 
-    With t = 1 + n / `delay`, the gain is a_n = `gain` / t^`gain_decay`, and eps is `probe_size` /
-    t^`probe_decay`. The learner works on theta / `scale`, and all its lengths are in those units.
-    `QSGD.paper()` has the Mountain Car paper's settings.
+    By default it is variant 3 on the costs' ranks, and a_n, eps and G adapt, so it needs no tuning.
+
+    Giving a `gain`, a `gain_matrix` or any other part of a schedule switches that off. With t = 1 +
+    n / `delay`, a_n is then `gain` / t^`gain_decay`, and eps is `probe_size` / t^`probe_decay`. The
+    learner works on theta / `scale`, and all its lengths are in those units. `QSGD.paper()` has
+    the Mountain Car paper's settings.
     """
 
     probes: Probes = setting(Sinusoids(), "the probing signal")
-    gain: Real = setting(0.2, "the first gain", least=0)
-    gain_decay: Real = setting(1.0, "the power at which the gain falls", least=0)
-    probe_size: Real = setting(0.5, "the first eps: how far a probe moves theta", above=0)
-    probe_decay: Real = setting(0.5, "the power at which eps falls", least=0)
-    delay: Real = setting(200.0, "the updates before the gain and eps begin to fall", above=0)
+    gain: Real | None = setting(None, "a schedule's first gain, or else 0.2", least=0)
+    gain_decay: Real | None = setting(None, "the power at which that falls, or else 1", least=0)
+    probe_size: Real | None = setting(None, "the first eps: 0.001, or 0.5 in a schedule", above=0)
+    probe_decay: Real | None = setting(None, "the power at which eps falls, or else 0.5", least=0)
+    delay: Real | None = setting(None, "updates before both begin to fall, or else 200", above=0)
     scale: Any = setting(1.0, "the unit of theta, or of each parameter", above=0)
-    spread: Real = setting(0.1, "the standard deviation of a restart's first theta", least=0)
+    spread: Real | None = setting(
+        None, "the first theta's scatter: 0, or 0.1 in a schedule", least=0
+    )
     radius: Real = setting(math.inf, "of the ball that theta is kept in", above=0, infinite=True)
     radius_growth: Real = setting(0.0, "the power of t at which that ball grows")
-    gain_matrix: Any = setting(None, "G, over the flattened theta")
+    gain_matrix: Any = setting(None, "a fixed G, over the flattened theta")
     average_from: Real | None = setting(None, "answer with the mean from this update on", least=0)
-    variant: Literal[1, 2, 3] = static(3, "which of qSGD's three estimates to use")
+    variant: Literal[1, 2, 3] | None = static(None, "which of the three estimates, or else 3")
     probes_per_update: int = static(32, "probes that an update averages over", most=2**16)
-    optimizer: Callable = static(optax.adam, "makes the update, given a_n", names=OPTIMIZERS)
+    optimizer: Callable | None = static(None, "makes the update, or else Adam", names=OPTIMIZERS)
 
     @classmethod
     def paper(cls, probes: Probes = Sinusoids(), **changes: Any) -> "QSGD":
@@ -61,28 +81,42 @@ class QSGD(SearchLearner, name="qsgd"):
         method = {"variant": 1, "probes_per_update": 1, "optimizer": optax.sgd}
         return cls(probes, delay=1.0, spread=1.0).replace(**schedule | method | changes)
 
+    @property
+    def adapts(self) -> bool:
+        return all(getattr(self, name) is None for name in (*_SCHEDULE, "gain_matrix"))
+
+    def needs(self, argument: str) -> bool:
+        return self.adapts and super().needs(argument)
+
     def init(self, key: Array, theta: Float[Array, "*theta"]) -> QSGDState:
         start_key, probe_key = jax.random.split(key)
-        scatter = self.spread * jax.random.normal(start_key, theta.shape, theta.dtype)
+        scatter = self._scheduled("spread") * jax.random.normal(start_key, theta.shape, theta.dtype)
         start = self._project(theta / jnp.asarray(self.scale) + scatter, self.radius)
-        probes, optimizer = (
-            self.probes.init(probe_key, theta.ravel()),
-            self._optimizer().init(start),
-        )
-        return QSGDState(start, jnp.uint32(0), probes, optimizer, start, jnp.zeros((), theta.dtype))
+        probes = self.probes.init(probe_key, theta.ravel())
+        if self.adapts:
+            gain = AdaptiveGain.first(start.ravel(), self._scheduled("probe_size"))
+        else:
+            gain = self._optimizer().init(start)
+        return QSGDState(start, jnp.uint32(0), probes, gain, start, jnp.zeros((), theta.dtype))
 
     def ask(self, state: QSGDState) -> Float[Array, "candidates *theta"]:
-        nudges = self._probe_size(state) * self._probes(state).reshape(-1, *state.theta.shape)
-        if self.variant == 3:
+        probes = self._probes(state)
+        nudges = state.optimizer.nudges(probes) if self.adapts else self._probe_size(state) * probes
+        nudges = nudges.reshape(-1, *state.theta.shape)
+        if self._scheduled("variant") == 3:
             nudges = jnp.concatenate([nudges, -nudges])
         return jnp.asarray(self.scale) * (state.theta + nudges)
 
-    def tell(self, state: QSGDState, costs: Float[Array, " candidates"]) -> QSGDState:
-        gradient = self._gradient(state, costs)
-        if self.gain_matrix is not None:
-            gradient = jnp.asarray(self.gain_matrix) @ gradient
-        gradient = gradient.reshape(state.theta.shape)
-        step, optimizer = self._optimizer().update(gradient, state.optimizer, state.theta)
+    def tell(
+        self, state: QSGDState, costs: Float[Array, " candidates"], ranks: Array | None = None
+    ) -> QSGDState:
+        if self.adapts:
+            ranks = ranks_of(costs) if ranks is None else ranks
+            move, optimizer = state.optimizer.update(self._probes(state), ranks)
+            step = move.reshape(state.theta.shape)
+        else:
+            gradient = self._gradient(state, costs).reshape(state.theta.shape)
+            step, optimizer = self._optimizer().update(gradient, state.optimizer, state.theta)
         radius = self._annealed(self.radius, -self.radius_growth, state.iteration)
         theta, iteration = self._project(state.theta + step, radius), state.iteration + 1
         average = state.average
@@ -93,9 +127,13 @@ class QSGD(SearchLearner, name="qsgd"):
         return QSGDState(theta, iteration, state.probes, optimizer, average, last_cost)
 
     def estimate(self, state: QSGDState) -> Float[Array, "*theta"]:
-        return jnp.asarray(self.scale) * (
-            state.theta if self.average_from is None else state.average
-        )
+        theta = state.theta if self.average_from is None else state.average
+        return jnp.asarray(self.scale) * theta
+
+    def _scheduled(self, name: str) -> Any:
+        """A field's value, or what it stands for if it was left out."""
+        default = _SCHEDULE[name] if name in _SCHEDULE else _EITHER[name][not self.adapts]
+        return default if getattr(self, name) is None else getattr(self, name)
 
     def _gradient(self, state: QSGDState, costs: Array) -> Float[Array, " size"]:
         directions, weights = self._probes(state), costs
@@ -103,23 +141,30 @@ class QSGD(SearchLearner, name="qsgd"):
             directions -= self._probes(state, back=1)
             before = jnp.where(state.iteration == 0, costs[0], state.last_cost)
             weights = jnp.diff(costs, prepend=before)
-        if self.variant == 3:
+        if self._scheduled("variant") == 3:
             weights = (costs[: self.probes_per_update] - costs[self.probes_per_update :]) / 2
-        return (weights[:, None] * directions).mean(0) / self._probe_size(state)
+        gradient = (weights[:, None] * directions).mean(0) / self._probe_size(state)
+        if self.gain_matrix is None:
+            return gradient
+        return shaped(jnp.asarray(self.gain_matrix), gradient)
 
     def _probes(self, state: QSGDState, back: int = 0) -> Float[Array, "probes size"]:
-        count = self.probes_per_update
-        indices = state.iteration * count + jnp.arange(count, dtype=jnp.uint32) - back
-        return jax.vmap(self.probes.at, (None, 0))(state.probes, indices)
+        count, signal = self.probes_per_update, self.probes
+        if self.adapts and isinstance(signal, RandomProbes):
+            # Signs all have one length, which says nothing of how long a step should be.
+            signal = RandomProbes(normal=True)
+        return signal.several(state.probes, state.iteration * count - back, count)
 
     def _annealed(self, value: Real, decay: Real, iteration: Array) -> Array:
-        return value / (1.0 + iteration / jnp.asarray(self.delay)) ** decay
+        return value / (1.0 + iteration / jnp.asarray(self._scheduled("delay"))) ** decay
 
-    def _probe_size(self, state: QSGDState) -> Array:
-        return self._annealed(self.probe_size, self.probe_decay, state.iteration)
+    def _probe_size(self, state: QSGDState) -> Real:
+        size, decay = map(self._scheduled, ("probe_size", "probe_decay"))
+        return self._annealed(size, decay, state.iteration)
 
     def _optimizer(self) -> optax.GradientTransformation:
-        return self.optimizer(lambda n: self._annealed(self.gain, self.gain_decay, n))
+        gain, decay, optimizer = map(self._scheduled, ("gain", "gain_decay", "optimizer"))
+        return optimizer(lambda n: self._annealed(gain, decay, n))
 
     def _project(self, theta: Float[Array, "*theta"], radius: Real) -> Float[Array, "*theta"]:
         # An overflowing norm would shrink theta to zero, and hide that it diverged.

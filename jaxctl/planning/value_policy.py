@@ -1,0 +1,165 @@
+"""Choosing an input by looking one step ahead, on costs that are known at a mesh's corners."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxctl.core.box import Box
+from jaxctl.core.choosing import greedy, pick
+from jaxctl.core.errors import InputError
+from jaxctl.core.fields import setting, static
+from jaxctl.core.mesh import Mesh
+from jaxctl.core.randomness import restart_keys
+from jaxctl.core.struct import Real
+from jaxctl.core.trees import as_vector, cast_reals, real_dtype, real_variables, variables
+from jaxctl.plants.base import Plant, State
+from jaxctl.plants.inputs import input_shape
+from jaxctl.plants.random_walks import any_state
+from jaxctl.plants.stepping import advance, nan_unless_finite
+from jaxctl.policies.base import Policy
+
+# A larger set of inputs is searched in a loop.
+_FEW_INPUTS = 8
+# After a coarse grid, each round searches a third as far around the best input so far.
+_REFINEMENTS = 7
+Readout = tuple[tuple[int, ...], ...]
+
+
+class Outcome(NamedTuple):
+    """Where one input leads from one state. With noise, each array has an entry for each sample."""
+
+    cost: Array
+    weight: Array
+    """Of what follows: the discount, or 0 at an end."""
+    corner: Array
+    places: list[Array]
+
+
+class ValuePolicy(Policy, name="value"):
+    """Looks one step ahead on the costs `theta[corner]` of `mesh`.
+
+    It sees the whole state, unless it has a `readout` that finds the state in the observation.
+    """
+
+    plant: Plant = setting(help="the model that it looks ahead with")
+    mesh: Mesh = setting(help="the corners that theta has costs for")
+    discount: Real = setting(1.0, "the weight of the next step's cost", least=0, most=1)
+    noise: Any = setting(None, "the samples of a noisy plant's noise that it averages over")
+    penalty: Real | None = setting(None, "for each cell by which a step leaves the mesh", least=0)
+    readout: Any = static(None, "for each variable, its place; or its cosine's and its sine's")
+
+    @property
+    def has_few_inputs(self) -> bool:
+        return not isinstance(self.plant.actions, Box) and len(self.plant.actions) <= _FEW_INPUTS
+
+    def cost_to_go(self, x: State) -> Float[Array, ""]:
+        """Where episodes never end and there is no discount, this is over the cheapest state's."""
+        return self.mesh.interpolate(jnp.asarray(self.theta), *self.mesh.stencil(x))
+
+    def observe(self, plant: Plant, x: State) -> Any:
+        return x if self.readout is None else plant.observe(x)
+
+    def act(self, observation: Any) -> Array:
+        if self.readout is None:
+            return self.best_input(observation)
+        seen, row = real_variables(observation), []
+        for places, low in zip(self.readout, variables(self.mesh.low), strict=True):
+            if len(places) == 1:
+                row.append(seen[places[0]])
+            else:
+                row.append(low + (jnp.arctan2(seen[places[1]], seen[places[0]]) - low) % math.tau)
+        return self.best_input(self.plant.to_state(jnp.stack(row)))
+
+    def outcome(self, x: State, u: Any) -> Outcome:
+        def given(*noise: Any) -> Outcome:
+            after = advance(self.plant, x, u, *noise)
+            done, cost = (
+                self.plant.done(after),
+                self.plant.cost(x, u, after) + nan_unless_finite(after),
+            )
+            if self.penalty is not None:
+                cost += jnp.where(done, 0, self.penalty * jnp.abs(self.overshoot(after)).sum())
+            return Outcome(cost, jnp.where(done, 0, self.discount), *self.mesh.stencil(after))
+
+        return given() if self.noise is None else jax.vmap(given)(self.noise)
+
+    def overshoot(self, x: State) -> Float[Array, " state"]:
+        """By how many cells each variable lies above the mesh, or minus how many below it."""
+        places = jnp.stack([place for _, place in self.mesh.locate(x)])
+        return places - jnp.clip(places, -0.01, 1.01)
+
+    def expected(self, outcome: Outcome) -> Array:
+        cost, weight, *place = outcome
+        total = cost + weight * self.mesh.interpolate(jnp.asarray(self.theta), *place)
+        return total if self.noise is None else total.mean(-1)
+
+    def best_input(self, x: State) -> Array:
+        def cost(u: Any) -> Array:
+            return self.expected(self.outcome(x, u))
+
+        def cheapest(inputs: Array) -> Array:
+            return inputs[jnp.argmin(jnp.nan_to_num(jax.vmap(cost)(inputs), nan=jnp.inf))]
+
+        actions = self.plant.actions
+        if self.has_few_inputs:
+            return pick(self.plant.choices, greedy([-cost(u) for u in self.plant.choices]))
+        if not isinstance(actions, Box):
+            return cheapest(jnp.asarray(self.plant.choices))
+        shape, dtype = input_shape(actions), real_dtype(self.theta)
+        low, high = (as_vector(end, dtype) for end in (actions.low, actions.high))
+        shares, moves = (table.astype(dtype) for table in _input_search(len(low)))
+
+        def refine(u: Array, moves: Array) -> tuple[Array, None]:
+            tried = jnp.clip(u.ravel() + moves * (high - low), low, high)
+            return cheapest(tried.reshape(-1, *shape)), None
+
+        first = cheapest((low + shares * (high - low)).reshape(-1, *shape))
+        return jax.lax.scan(refine, first, moves)[0]
+
+
+def _input_search(components: int) -> tuple[np.ndarray, np.ndarray]:
+    """In shares of the inputs' ranges: a coarse grid, and the moves to try in each later turn."""
+    if components > 4:
+        raise InputError("value iteration takes a Box of at most 4 inputs")
+    levels = {1: 9, 2: 5}.get(components, 3)
+    grid = np.array(list(itertools.product(np.linspace(0, 1, levels), repeat=components)))
+    reaches = 3.0 ** -np.arange(1, _REFINEMENTS + 1) / (levels - 1)
+    moves = [
+        np.outer([0, -1, 1, -2, 2], reach * axis)
+        for reach in reaches
+        for axis in np.eye(components)
+    ]
+    return grid, np.array(moves)
+
+
+def inputs_tried(actions: Any) -> int:
+    """How many inputs `best_input` tries."""
+    if not isinstance(actions, Box):
+        return len(actions)
+    grid, moves = _input_search(actions.size)
+    return len(grid) + moves[..., 0].size
+
+
+@jax.jit
+def _states_and_observations(plant: Plant) -> tuple[Array, Array]:
+    states = jax.vmap(any_state, (None, 0))(plant, restart_keys(np.uint32(0), jnp.arange(64)))
+    return jax.vmap(lambda x: (plant.to_row(x), as_vector(plant.observe(x), jnp.float32)))(states)
+
+
+def find_readout(plant: Plant) -> Readout | None:
+    """Where the observation shows each variable, as itself or as a cosine and a sine; or None."""
+    if type(plant).observe is Plant.observe:
+        return tuple((place,) for place in range(plant.state_size))
+    rows, seen = jax.device_get(_states_and_observations(cast_reals(plant, np.float32)))
+
+    def places(*wanted: np.ndarray) -> tuple[int, ...]:
+        matches = [np.abs(seen.T - each).max(1) <= 1e-4 * np.abs(each).max() for each in wanted]
+        return tuple(int(each.argmax()) for each in matches if all(map(np.any, matches)))
+
+    found = tuple(places(values) or places(np.cos(values), np.sin(values)) for values in rows.T)
+    return found if all(found) else None
