@@ -55,6 +55,7 @@ from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy
 from jaxctl.results import statistics
 from jaxctl.results.loading import load_policy
 from jaxctl.results.result import load
+from jaxctl.solving.solve import solve
 from jaxctl.sweeps.run import sweep
 from jaxctl.version import __version__
 
@@ -127,6 +128,7 @@ __all__ = [
     "search",
     "setting",
     "setup",
+    "solve",
     "static",
     "statistics",
     "sweep",

@@ -10,7 +10,7 @@ LAYERS = [
     "engine",
     "planning results",
     "sweeps adapters",
-    "papers",
+    "papers solving",
     "demo cli __init__ __main__",
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts.split()}

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 import jax
-import numpy as np
 
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import same_as, setting
 from jaxctl.engine.machines import Refused
 from jaxctl.results import config
 from jaxctl.results.result import Result
-from jaxctl.results.table import cell, interval, table
+from jaxctl.sweeps.report import report as report
 from jaxctl.sweeps.run import SweepSettings, run_sweep
 from jaxctl.sweeps.saved import best_policy as best_policy
 from jaxctl.sweeps.sweep_file import read_sweep
@@ -70,43 +69,3 @@ def _run(config: Config) -> Result:
     flags = {field.name: getattr(config, field.name) for field in SweepSettings._fields}
     given |= {name: value for name, value in flags.items() if value is not None}
     return run_sweep(study, axes, SweepSettings(**given), save=True)
-
-
-def report(result: Result) -> str:
-    found, names = result.summary["findings"], list(result.summary["axes"])
-    other = "steps" if found["metric"] == "cost" else "cost"
-    rows = [
-        [
-            *(
-                f"{label:.4g}" if isinstance(label, float) else str(label)
-                for label in setting["at"].values()
-            ),
-            interval(setting["median"], ".4g"),
-            interval(setting["interquartile_mean"], ".4g"),
-            cell(setting["best_restart"], ".4g"),
-            cell(result.arrays[f"test_{other}"][at][result.arrays["best_restart"][at]], ".4g"),
-            interval(setting["best_improves"], ".0%") if place else "",
-            str(setting["diverged"]),
-        ]
-        for place, setting in enumerate(found["settings"])
-        for at in [tuple(np.argwhere(result.arrays["rank"] == place)[0])]
-    ]
-    header = [
-        *names,
-        "median",
-        "interquartile mean",
-        "chosen",
-        f"its {other}",
-        "first row wins",
-        "NaN",
-    ]
-    count, restarts = result.arrays["rank"].size, result.summary["config"]["restarts"]
-    shown = f"The best {len(rows)} of {count:,} settings" if count > len(rows) else "Settings"
-    return (
-        f"Mean {found['metric']} on the test starts, over {restarts:,} restarts (95% interval).\n"
-        f"{shown} are ranked, and each one's restart is chosen, on validation starts.\n"
-        f"{table(header, rows, labels=len(names))}\n"
-        f"Diverged in all: {found['diverged']:,} of {count * restarts:,} restarts"
-        + ". `jaxctl check` may find the cause."
-        * (found["diverged"] > 0)
-    )

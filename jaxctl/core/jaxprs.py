@@ -1,13 +1,16 @@
 """Reading the programs that JAX traces."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.extend.core
+import numpy as np
 
-from jaxctl.core.trees import is_real
+from jaxctl.core.randomness import is_key
+from jaxctl.core.trees import as_array, is_real
 
 _ELEMENTWISE = """
     abs add add_any cos div eq exp floor ge gt integer_pow le log lt max min mul ne neg pow
@@ -19,6 +22,7 @@ _WORK = {
     **dict.fromkeys(("exp", "log", "tanh", "log1p", "logistic", "erf_inv", "random_bits"), 25),
     **dict.fromkeys(("gather", "dynamic_slice", "scatter", "reduce_sum", "concatenate"), 25),
     **dict.fromkeys(("slice", "squeeze", "reshape", "broadcast_in_dim", "optimization_barrier"), 0),
+    **dict.fromkeys(("random_poisson", "random_gamma", "random_binomial"), 10_000),
     "dot_general": 400,
     "div": 4,
 }
@@ -71,7 +75,16 @@ def work(function: Callable, *arguments: Any) -> float:
     return total(jax.make_jaxpr(function)(*arguments).jaxpr)
 
 
-def constants(traced: Any) -> list[Any]:
+def digest(function: Callable, *arguments: Any) -> str:
+    """A hash of `function`'s code as JAX traces it: a class in a notebook has no file to hash."""
+    traced = jax.jit(function).trace(*arguments)
+    found = hashlib.sha256(traced.lower().as_text().encode())
+    for array in map(as_array, _constants(traced.jaxpr)):
+        found.update(np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes())
+    return found.hexdigest()[:24]
+
+
+def _constants(traced: Any) -> list[Any]:
     """The arrays that a traced function closes over. Its printed text leaves large ones out."""
     arrays = list(traced.consts)
     for equation, _ in equations(traced.jaxpr):

@@ -172,6 +172,8 @@ class RolloutCost(Objective):
             )
             random = starts is None or needs_keys(self.plant)
             words = by_tile_row(jax.random.key_data(keys)) if random else None
+            # A lone restart's candidates share each episode's key.
+            words = words[:, :1] if words is not None and block == 1 else words
             work = jnp.arange(len(counts)), overrides | {THETA: grouped}, words, counts, ceilings
             return jax.tree.map(
                 lambda leaf: leaf.ravel()[: block * candidates].reshape(-1, candidates),
@@ -191,7 +193,7 @@ class RolloutCost(Objective):
         tiling: Tiling,
         starts: Float[Array, "tiles state lanes"] | None,
         overrides: dict[str, Any],
-        words: UInt32[Array, "policies 2"] | None,
+        words: UInt32[Array, "#policies 2"] | None,
         counts: Int[Array, " policies"],
         ceilings: Float[Array, " policies"] | None,
     ) -> Costs:
@@ -205,7 +207,13 @@ class RolloutCost(Objective):
             episodes = tile * tiling.starts + jnp.arange(tiling.starts)[:, None]
             keys = None
             if words is not None:
-                keys = compute_once(episode_words(words.T[:, None], episodes).reshape(2, -1))
+                keys = compute_once(episode_words(words.T[:, None], episodes))
+                shared = keys.size == 2 and tiling.policies > 1
+                keys = (
+                    keys.ravel()
+                    if shared
+                    else jnp.broadcast_to(keys, (2, *by_start)).reshape(2, -1)
+                )
             points, used = None if starts is None else starts[tile], (episodes < counts).ravel()
             lanes = run_tile(loop, in_lanes, points, keys, used, self.horizon, tiling)
             cost, rest, steps, guide = totals

@@ -32,14 +32,15 @@ def run_tile(
     loop: ClosedLoop,
     overrides: Mapping[str, Any],
     starts: Float[Array, "state lanes"] | None,
-    keys: UInt32[Array, "2 lanes"] | None,
+    keys: UInt32[Array, "2 *lanes"] | None,
     used: Bool[Array, " lanes"],
     horizon: int,
     tiling: Tiling,
 ) -> Episodes:
     """Step a tile's lanes together until all are done. `overrides` come from `policies_to_lanes`.
 
-    Lanes that are not `used` take no steps and cost nothing.
+    Lanes that are not `used` take no steps and cost nothing. If all lanes have one key, its noise
+    is drawn only once.
     """
     lane_axis = None if tiling.policies == 1 else -1
     blank = loop.plant.blank_state
@@ -61,7 +62,9 @@ def run_tile(
         return apart(step_lane(loop.bind(overrides), lane, in_time)[0])
 
     axes: Any = Lane(*[-1] * 6)._replace(time=None)  # type: ignore[arg-type]
-    lanes = jax.vmap(begin, (lane_axis, -1, -1), axes)(overrides, starts, keys)
+    key_axis = None if keys is not None and keys.ndim == 1 else -1
+    axes = axes._replace(noise_seed=key_axis)
+    lanes = jax.vmap(begin, (lane_axis, -1, key_axis), axes)(overrides, starts, keys)
     lanes = lanes._replace(
         survived=jnp.where(used, lanes.survived, -1), cost=jnp.where(used, lanes.cost, 0)
     )

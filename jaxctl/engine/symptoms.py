@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxctl.core.jaxprs import digest
 from jaxctl.core.randomness import to_key
 from jaxctl.core.trees import FEW_VARIABLES, as_vector, host_row, names_of, real_dtype, take
 from jaxctl.engine.checkpoints import Arrays
@@ -49,7 +50,11 @@ def one_step(plant: Plant, key: Array) -> dict[str, Array]:
 
 def _sample(plant: Plant, key: Array) -> dict[str, Array]:
     start = draw_start(plant, jax.random.fold_in(key, 0), real_dtype(plant))
-    return one_step(plant, key) | {"start": plant.to_row(start), "start_done": plant.done(start)}
+    return one_step(plant, key) | {
+        "start": plant.to_row(start),
+        "start_done": plant.done(start),
+        "range": as_vector(plant.observation_bounds),
+    }
 
 
 def _walks(plant: Plant, key: Array) -> dict[str, Array]:
@@ -88,6 +93,11 @@ def value_findings(plant: Plant, errors_only: bool) -> Iterator[Finding]:
         seen |= _sampled(_walks, plant)
         yield from _cost_findings(plant, seen)
         yield from _absurd_bounds(plant, seen)
+
+
+def plant_digest(plant: Plant) -> str:
+    """A hash of all the plant's code."""
+    return digest(_sample, plant, sample_keys()[0]) + str(plant.done_is_goal)
 
 
 def _sampled(function: Callable, plant: Plant) -> Arrays:

@@ -1,17 +1,14 @@
 """The protocol between a way of training and the driver that runs it."""
 
-import hashlib
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, UInt32
 
-from jaxctl.core.jaxprs import constants
-from jaxctl.core.randomness import is_key
+from jaxctl.core.jaxprs import digest
 from jaxctl.core.struct import Struct
 from jaxctl.core.totals import Counter
-from jaxctl.core.trees import as_array
 from jaxctl.engine.episodes import ClosedLoop
 
 
@@ -110,9 +107,4 @@ def theta_shapes(trainer: Trainer, rows: Rows) -> Any:
 
 
 def code_digest(trainer: Trainer, rows: Rows) -> str:
-    """A hash of the trainer's code as JAX traces it: a class in a notebook has no file to hash."""
-    traced = jax.jit(_all_code).trace(trainer, resized(rows, 1))
-    digest = hashlib.sha256(traced.lower().as_text().encode())
-    for array in map(as_array, constants(traced.jaxpr)):
-        digest.update(np.asarray(jax.random.key_data(array) if is_key(array) else array).tobytes())
-    return digest.hexdigest()[:24]
+    return digest(_all_code, trainer, resized(rows, 1))

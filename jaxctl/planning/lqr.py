@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
+from jaxtyping import Array
 
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import resolve, setting
 from jaxctl.core.trees import host_row
-from jaxctl.engine.evaluate import Trajectories
+from jaxctl.engine.evaluate import trajectories
 from jaxctl.planning.linear_model import (
     expander,
     find_equilibrium,
@@ -103,25 +105,42 @@ def lqr(
     return with_own_ranges(LQRPolicy(theta, 1, gain, point[:size], point[size:]), plant)
 
 
-def saturation_loss(plant: Plant, policy: LQRPolicy, paths: Trajectories) -> float:
-    """The most by which any controller can beat `policy`'s mean cost on these episodes.
+def saturation_loss(plant: Plant, policy: LQRPolicy, starts: Array, horizon: int) -> float:
+    """The most by which any controller can beat `policy`'s mean cost from `starts`.
 
     That is known only if the plant is linear with a quadratic cost. Elsewhere it is infinite.
     """
     point, expand, half = np.append(policy.x, policy.u), expander(plant), point_ranges(plant)[1]
-    states, inputs = np.float64(paths.states[:, :-1]), np.float64(paths.inputs)
-    inputs = inputs.reshape(*states.shape[:2], -1)  # type: ignore[misc]
-    visited = np.concatenate([states, inputs], -1)[:, :4].reshape(-1, len(point))[:64]
-    others = point + half * np.random.default_rng(0).uniform(-1, 1, (64, len(point)))
     near = expand(point)
-    if np.any(paths.episodes.done) or not np.isfinite(paths.episodes.cost).all():
-        return math.inf
-    for other in (*visited, *others):
+
+    def fits(other: np.ndarray) -> bool:
         there, away = expand(other), other - point
         cost = near.cost + (near.gradient + near.hessian @ away / 2) @ away
         step = (there.after - near.after - near.slopes @ away) / half[: len(near.after)]
-        if there.done or np.abs(step).max() > 1e-6 or not np.isclose(cost, there.cost, 1e-6, 0):
-            return math.inf
+        return (
+            not there.done
+            and np.abs(step).max() < 1e-6
+            and math.isclose(cost, there.cost, rel_tol=1e-6)
+        )
+
+    if not all(map(fits, point + half * np.random.default_rng(0).uniform(-1, 1, (64, len(point))))):
+        return math.inf
+    paths = jax.device_get(trajectories(plant, policy, starts, min(horizon, 2000)))
+    states = np.asarray(paths.states, float)
+    inputs = np.asarray(paths.inputs, float).reshape(len(states), -1, len(policy.u))
+    # A short horizon ends before the state has settled, and then a lazier rule is better.
+    spread = np.abs((states - policy.x) / half[: len(policy.x)]).mean((0, 2))
+    settled = spread[-1] < 0.03 * spread[0] or (
+        plant.noisy and horizon > 50 * np.argmax(spread < 1.1 * spread[-1])
+    )
+    states = states[:, :-1]
+    visited = np.concatenate([states, inputs], -1).reshape(-1, len(point))
+    if (
+        not settled
+        or paths.episodes.done.any()
+        or not all(map(fits, visited[np.abs(visited).argmax(0)]))
+    ):
+        return math.inf
     missed = inputs - policy.u + (states - policy.x) @ policy.gain.T
     effort = regulator(plant, point, None, None)[1]
     return np.einsum("eti,ij,etj->", missed, effort, missed) / len(states)

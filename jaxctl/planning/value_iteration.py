@@ -20,8 +20,9 @@ from jaxctl.core.ranges import require_count, require_real
 from jaxctl.core.resources import require_memory
 from jaxctl.core.trees import any_nan, cast_reals, count_numbers, in_groups, is_real, select, take
 from jaxctl.engine.evaluate import draw_starts, trajectories
+from jaxctl.planning.mesh_policy import MeshPolicy, identity, tabulated
 from jaxctl.planning.value_policy import Outcome, ValuePolicy
-from jaxctl.plants.base import Plant
+from jaxctl.plants.base import Plant, State
 from jaxctl.plants.random_walks import any_input, noise_samples
 from jaxctl.plants.stepping import step_plant
 
@@ -159,11 +160,22 @@ def _survey(policy: ValuePolicy) -> tuple[Array, Bool[Array, "2 state"], Array, 
     return ends.any() | (type(plant).done is not Plant.done), sides, typical, costs.max()
 
 
+class _StateTable(MeshPolicy):
+    def observe(self, plant: Plant, x: State) -> State:
+        return x
+
+
 def _sides_reached(policy: ValuePolicy) -> Bool[np.ndarray, "2 state"]:
     """The sides of the mesh that the policy's episodes pass, or come close to."""
     low, high = np.asarray(policy.mesh.low), np.asarray(policy.mesh.high)
     starts = draw_starts(policy.plant, _EPISODES, dtype=low.dtype)
-    rows = np.asarray(trajectories(policy.plant, policy, starts, _EPISODE_STEPS).states)
+    # Looking ahead over many samples of noise would take longer than the solving did.
+    acting = (
+        policy
+        if policy.noise is None
+        else _StateTable(**vars(tabulated(policy, identity(policy.plant))))
+    )
+    rows = np.asarray(trajectories(policy.plant, acting, starts, _EPISODE_STEPS).states)
     cell = (high - low) / np.minimum(policy.mesh.shape, 50)
     return ~np.array([rows.min((0, 1)) >= low + cell, rows.max((0, 1)) <= high - cell])
 
@@ -188,8 +200,7 @@ def _solve(
     def outcomes_at(values: Array, row: Array) -> list[Outcome]:
         x, now = plant.to_state(row), policy.replace(theta=values.ravel())
         outcomes = [
-            now.outcome(x, u)
-            for u in (plant.choices if policy.has_few_inputs else [now.best_input(x)])
+            now.outcome(x, u) for u in (plant.choices if policy.has_few_inputs else [now.act(x)])
         ]
         # An episode that is over costs nothing more.
         return [Outcome(*select(plant.done(x), (0, 0), each[:2]), *each[2:]) for each in outcomes]

@@ -1,7 +1,6 @@
 """Choosing an input by looking one step ahead, on costs that are known at a mesh's corners."""
 
 import itertools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,14 +11,12 @@ from jaxtyping import Array, Float
 from jaxctl.core.box import Box
 from jaxctl.core.choosing import greedy, pick
 from jaxctl.core.errors import InputError
-from jaxctl.core.fields import setting, static
+from jaxctl.core.fields import setting
 from jaxctl.core.mesh import Mesh
-from jaxctl.core.randomness import restart_keys
 from jaxctl.core.struct import Real
-from jaxctl.core.trees import as_vector, cast_reals, real_dtype, real_variables, variables
+from jaxctl.core.trees import as_vector, real_dtype
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.inputs import input_shape
-from jaxctl.plants.random_walks import any_state
 from jaxctl.plants.stepping import advance, nan_unless_finite
 from jaxctl.policies.base import Policy
 
@@ -27,7 +24,6 @@ from jaxctl.policies.base import Policy
 _FEW_INPUTS = 8
 # After a coarse grid, each round searches a third as far around the best input so far.
 _REFINEMENTS = 7
-Readout = tuple[tuple[int, ...], ...]
 
 
 class Outcome(NamedTuple):
@@ -41,17 +37,13 @@ class Outcome(NamedTuple):
 
 
 class ValuePolicy(Policy, name="value"):
-    """Looks one step ahead on the costs `theta[corner]` of `mesh`.
-
-    It sees the whole state, unless it has a `readout` that finds the state in the observation.
-    """
+    """Looks one step ahead on the costs `theta[corner]` of `mesh`. It sees the whole state."""
 
     plant: Plant = setting(help="the model that it looks ahead with")
     mesh: Mesh = setting(help="the corners that theta has costs for")
     discount: Real = setting(1.0, "the weight of the next step's cost", least=0, most=1)
     noise: Any = setting(None, "the samples of a noisy plant's noise that it averages over")
     penalty: Real | None = setting(None, "for each cell by which a step leaves the mesh", least=0)
-    readout: Any = static(None, "for each variable, its place; or its cosine's and its sine's")
 
     @property
     def has_few_inputs(self) -> bool:
@@ -62,18 +54,7 @@ class ValuePolicy(Policy, name="value"):
         return self.mesh.interpolate(jnp.asarray(self.theta), *self.mesh.stencil(x))
 
     def observe(self, plant: Plant, x: State) -> Any:
-        return x if self.readout is None else plant.observe(x)
-
-    def act(self, observation: Any) -> Array:
-        if self.readout is None:
-            return self.best_input(observation)
-        seen, row = real_variables(observation), []
-        for places, low in zip(self.readout, variables(self.mesh.low), strict=True):
-            if len(places) == 1:
-                row.append(seen[places[0]])
-            else:
-                row.append(low + (jnp.arctan2(seen[places[1]], seen[places[0]]) - low) % math.tau)
-        return self.best_input(self.plant.to_state(jnp.stack(row)))
+        return x
 
     def outcome(self, x: State, u: Any) -> Outcome:
         def given(*noise: Any) -> Outcome:
@@ -98,7 +79,7 @@ class ValuePolicy(Policy, name="value"):
         total = cost + weight * self.mesh.interpolate(jnp.asarray(self.theta), *place)
         return total if self.noise is None else total.mean(-1)
 
-    def best_input(self, x: State) -> Array:
+    def act(self, x: State) -> Array:
         def cost(u: Any) -> Array:
             return self.expected(self.outcome(x, u))
 
@@ -138,28 +119,8 @@ def _input_search(components: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def inputs_tried(actions: Any) -> int:
-    """How many inputs `best_input` tries."""
+    """How many inputs `ValuePolicy.act` tries."""
     if not isinstance(actions, Box):
         return len(actions)
     grid, moves = _input_search(actions.size)
     return len(grid) + moves[..., 0].size
-
-
-@jax.jit
-def _states_and_observations(plant: Plant) -> tuple[Array, Array]:
-    states = jax.vmap(any_state, (None, 0))(plant, restart_keys(np.uint32(0), jnp.arange(64)))
-    return jax.vmap(lambda x: (plant.to_row(x), as_vector(plant.observe(x), jnp.float32)))(states)
-
-
-def find_readout(plant: Plant) -> Readout | None:
-    """Where the observation shows each variable, as itself or as a cosine and a sine; or None."""
-    if type(plant).observe is Plant.observe:
-        return tuple((place,) for place in range(plant.state_size))
-    rows, seen = jax.device_get(_states_and_observations(cast_reals(plant, np.float32)))
-
-    def places(*wanted: np.ndarray) -> tuple[int, ...]:
-        matches = [np.abs(seen.T - each).max(1) <= 1e-4 * np.abs(each).max() for each in wanted]
-        return tuple(int(each.argmax()) for each in matches if all(map(np.any, matches)))
-
-    found = tuple(places(values) or places(np.cos(values), np.sin(values)) for values in rows.T)
-    return found if all(found) else None

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxctl.core.randomness import drawn_by, restart_keys
-from jaxctl.core.trees import as_vector, cast_reals, real_dtype, select
+from jaxctl.core.randomness import restart_keys
+from jaxctl.core.trees import as_vector, real_dtype, select
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.inputs import input_ranges
-from jaxctl.plants.stepping import Step, draw_start, step_plant
+from jaxctl.plants.stepping import Step, draw_noise, draw_start, step_plant
 
 # An input is held for about this many steps, since a slow plant would average faster ones away.
 _HOLD = 8
@@ -38,7 +38,7 @@ def any_state(plant: Plant, key: Array) -> State:
 def noise_samples(plant: Plant, count: int) -> Any:
     """`count` draws of a noisy plant's noise, always the same ones."""
     keys = restart_keys(np.uint32(0), jnp.arange(count))
-    return cast_reals(jax.vmap(lambda key: drawn_by(plant.noise, key))(keys), real_dtype(plant))
+    return jax.vmap(lambda key: draw_noise(plant, key, real_dtype(plant)))(keys)
 
 
 def cost_ceiling(plant: Plant, steps: int) -> Float[Array, ""]:

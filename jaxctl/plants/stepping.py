@@ -51,7 +51,11 @@ def step_state(plant: Plant, x: State, u: Any, key: Any) -> State:
     """The plant's own `step`, with noise from `key` if it takes any."""
     if not plant.noisy:
         return advance(plant, x, u)
-    return advance(plant, x, u, compute_once(cast_reals(drawn_by(plant.noise, key), real_dtype(x))))
+    return advance(plant, x, u, draw_noise(plant, key, real_dtype(x)))
+
+
+def draw_noise(plant: Plant, key: Array, dtype: DTypeLike) -> Any:
+    return compute_once(cast_reals(drawn_by(plant.noise, key), dtype))
 
 
 def advance(plant: Plant, x: State, u: Any, *noise: Any) -> State:

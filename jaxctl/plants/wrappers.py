@@ -6,15 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, UInt32
 
+from jaxctl.core.backend import gather
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import is_static, setting, static
+from jaxctl.core.randomness import to_key
 from jaxctl.core.ranges import require_real
 from jaxctl.core.struct import Real, field_at, with_overrides
-from jaxctl.core.trees import count_numbers, is_traced, names_of, real_dtype
+from jaxctl.core.trees import count_numbers, count_rows, is_traced, names_of, real_dtype
 from jaxctl.plants.base import Plant, State
-from jaxctl.plants.stepping import advance, draw_start
+from jaxctl.plants.stepping import advance, draw_noise, draw_start
 
 # A longer queue of inputs is one array, and a shorter one a tuple, which is faster.
 _LONGEST_TUPLE = 32
@@ -33,7 +35,7 @@ class Wrapper(Plant):
 
     def begin(self, key: Array) -> Any:
         """The wrapper's own variables at the start of an episode."""
-        raise NotImplementedError
+        return ()
 
     def inside(self, added: Any) -> Plant:
         """The plant that an episode runs on."""
@@ -41,14 +43,14 @@ class Wrapper(Plant):
 
     def applied(self, added: Any, u: Any) -> Any:
         """The input that the inner plant gets."""
-        raise NotImplementedError
+        return u
 
     def carried(self, added: Any, u: Any) -> Any:
         """The wrapper's own variables after a step."""
         return added
 
     def added_names(self) -> list[str]:
-        raise NotImplementedError
+        return []
 
     done_is_goal = property(lambda self: self.plant.done_is_goal)  # type: ignore[assignment]
     actions = property(lambda self: self.plant.actions)
@@ -141,8 +143,26 @@ class Randomized(Wrapper, name="randomized"):
         plant = self.inside(added)
         return plant.allowed(u) if is_traced(plant.actions) else u
 
+    def noise(self, key: Array) -> UInt32[Array, "2"]:
+        # The noise may depend on the episode's constants, so `step` draws it.
+        return jax.random.key_data(key)
+
+    def step(self, x: WrappedState, u: Array, *noise: Any) -> WrappedState:
+        drawn = [draw_noise(self.inside(x.added), to_key(words), real_dtype(x)) for words in noise]
+        return super().step(x, u, *drawn)
+
     def added_names(self) -> list[str]:
         return names_of(self.blank_state.added)
+
+
+class NoiseTable(Wrapper):
+    """`plant` with its noise picked from `samples`, which is faster than some samplers are."""
+
+    samples: Any = None
+
+    def noise(self, key: Array) -> Any:
+        row = jax.random.bits(key, dtype=jnp.uint32) % count_rows(self.samples)
+        return jax.tree.map(lambda samples: gather(samples, row), self.samples)
 
 
 class Delayed(Wrapper, name="delayed"):

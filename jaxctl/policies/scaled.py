@@ -67,12 +67,16 @@ class ScaledPolicy(Policy):
 
 
 def with_own_ranges(policy: T, plant: Plant) -> T:
-    """`policy` with `plant`'s ranges written into it as plain numbers, fit for saving."""
+    """`policy` with its ranges, or else `plant`'s, written into it as plain numbers."""
 
     def plain(value: Any) -> Any:
         return tuple(np.ravel(value).tolist()) if np.ndim(value) else np.asarray(value).item()
 
-    actions, seen = plant.actions, (plain(host_row(end)) for end in plant.observation_bounds)
+    fitted = ScaledPolicy.for_plant(policy, plant)
+    actions, seen = (
+        fitted.actions,
+        (plain(host_row(end)) for end in (fitted.box.low, fitted.box.high)),
+    )
     ends = (actions.low, actions.high) if isinstance(actions, Box) else actions
     actions = Box(*map(plain, ends)) if isinstance(actions, Box) else tuple(map(plain, ends))
     return policy.replace(observation_range=Box(*seen), actions=actions)

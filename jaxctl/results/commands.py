@@ -12,6 +12,7 @@ COMMANDS = {
     "rates": (_CAR, "how fast qSGD converges, with sinusoidal and with random probes"),
     "tabular": (_POLE, "cart-pole: Q-learning with a table"),
     "elman": (_POLE, "cart-pole: Q-learning with an Elman network"),
+    "solve": ("cli", "find a near-optimal controller for a plant, with no tuning"),
     "sweep": ("cli", "train many restarts at every combination of settings in a TOML file"),
     "check": ("cli", "name the mistakes in your own plant, and what makes it slow"),
     "throughput": ("cli", "measure the speed of each plant, policy and learner on this machine"),

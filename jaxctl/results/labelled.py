@@ -17,6 +17,7 @@ METRICS = (
     "kept_iteration",
     "live_steps",
     "diverged",
+    "failure_rate",
 )
 _ESTIMATES = ("median", "interquartile_mean", "best_improves")
 
@@ -30,11 +31,12 @@ def write_table(file: IO[bytes], labels: Arrays, arrays: Arrays) -> None:
     """One row for each setting and restart."""
     text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     table = csv.writer(text, lineterminator="\n")
-    table.writerow([*labels, "restart", *METRICS])
+    metrics = [name for name in METRICS if name in arrays]
+    table.writerow([*labels, "restart", *metrics])
     axes = [list(map(_as_text, values.tolist())) for values in labels.values()]
     places = np.ndindex(arrays["rank"].shape)
     for setting, place in zip(itertools.product(*axes), places, strict=True):
-        columns = [arrays[name][place].astype(str).tolist() for name in METRICS]
+        columns = [arrays[name][place].astype(str).tolist() for name in metrics]
         table.writerows(
             [*setting, restart, *row] for restart, row in enumerate(zip(*columns, strict=True))
         )
@@ -47,10 +49,12 @@ def to_dataset(labels: Arrays, arrays: Arrays) -> Any:
     except ModuleNotFoundError:
         raise ModuleNotFoundError("to_xarray needs jaxctl's `xarray` extra") from None
     inner: dict[str, tuple[str, ...]] = dict.fromkeys(METRICS, ("restart",))
-    inner |= dict.fromkeys(("curve_cost", "curve_steps"), ("restart", "record"))
+    inner |= dict.fromkeys(("curve_cost", "curve_steps", "curve_live_steps"), ("restart", "record"))
     inner |= dict.fromkeys(_ESTIMATES, ("estimate",))
     inner |= {"curve_iteration": ("record",), "rank": (), "best_restart": ()}
-    data = {name: ((*labels, *last), arrays[name]) for name, last in inner.items()}
+    data = {
+        name: ((*labels, *last), arrays[name]) for name, last in inner.items() if name in arrays
+    }
     more = {
         "restart": np.arange(arrays["diverged"].shape[-1]),
         "estimate": ["value", "low", "high"],

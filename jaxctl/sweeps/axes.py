@@ -40,7 +40,7 @@ def as_axes(axes: Mapping[str, Any]) -> Axes:
         listed[name] = [tuple(value) if isinstance(value, list) else value for value in plain]
     if len(listed) > _MOST_AXES or math.prod(map(len, listed.values())) > _MOST_SETTINGS:
         raise InputError(f"a sweep takes at most {_MOST_AXES} axes and {_MOST_SETTINGS:,} settings")
-    for name in listed.keys() & {"metric", "fixed_starts"}:
+    for name in listed.keys() & {"metric", "fixed_starts", "curve_points"}:
         raise InputError(f"{name} cannot be an axis")
     return listed
 
@@ -67,6 +67,8 @@ def groups(study: Study, axes: Axes) -> list[Group]:
         each.require_fit()
         _require_effect(each, axes)
         found.append(Group(each, tuple(indices.get(name, slice(None)) for name in axes)))
+    if len({each.learner is None for each, _ in found}) > 1:
+        raise InputError("a sweep with no learner cannot also have settings with one")
     if study.metric == "steps" and len({each.plant.done_is_goal for each, _ in found}) > 1:
         raise InputError("steps cannot rank plants that seek `done` beside plants that avoid it")
     return found

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxctl.engine.checkpoints import Arrays
 from jaxctl.results import statistics
+from jaxctl.results.verdict import why_nothing_was_learned
+from jaxctl.sweeps.robustness import worst_episodes
 from jaxctl.sweeps.study import Study
 
 _LISTED_SETTINGS = 20
@@ -31,6 +33,8 @@ def assess(study: Study, labels: Mapping[str, list], arrays: Arrays) -> dict[str
     arrays |= {name: np.stack(list(found.values()), -1) for name, found in estimates.items()}
     arrays |= {"rank": np.argsort(order).reshape(settings), "best_restart": study.best(*validation)}
 
+    curves = arrays["curve_cost"][best], arrays["curve_steps"][best]
+
     def of_setting(at: tuple) -> dict[str, Any]:
         return {
             "at": {name: values[i] for (name, values), i in zip(labels.items(), at, strict=True)},
@@ -42,11 +46,15 @@ def assess(study: Study, labels: Mapping[str, list], arrays: Arrays) -> dict[str
             "diverged": arrays["diverged"][at].sum(),
         }
 
-    return {
+    findings = {
         "metric": study.metric,
         "higher_is_better": higher,
         "diverged": arrays["diverged"].sum(),
+        "warning": study.learner and why_nothing_was_learned(study.plant, study.horizon, *curves),
         "settings": [
             of_setting(np.unravel_index(flat, settings)) for flat in order[:_LISTED_SETTINGS]
         ],
     }
+    if study.learner is None:
+        findings["worst"] = worst_episodes(study.plant, labels, arrays)
+    return findings

@@ -1,7 +1,7 @@
 """Any plant x learner x named axes x restarts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,26 +14,30 @@ from jaxctl.core.fields import setting
 from jaxctl.core.randomness import as_seed
 from jaxctl.core.resources import require_memory
 from jaxctl.core.struct import field_values
-from jaxctl.core.trees import count_bytes
+from jaxctl.core.trees import count_bytes, count_numbers, host_row
 from jaxctl.engine.checker import require_sound
 from jaxctl.engine.checkpoints import Arrays, Checkpoints
-from jaxctl.engine.driver import Driver, Outcome, accounts
+from jaxctl.engine.driver import Driver, Outcome, Schedule, accounts
 from jaxctl.engine.episodes import ClosedLoop
 from jaxctl.engine.machines import sharing
-from jaxctl.engine.trainer import Rows, code_digest
+from jaxctl.engine.trainer import Rows, Trainer, code_digest
 from jaxctl.learners.online.base import GreedyPolicy
 from jaxctl.plants.base import Plant
 from jaxctl.results.config import Config
 from jaxctl.results.description import describe, has_users_code
 from jaxctl.results.result import Result
 from jaxctl.results.runner import identity_of, run_experiment, run_unsaved
+from jaxctl.results.verdict import warned
 from jaxctl.sweeps.axes import Axes, as_axes, groups, labels
 from jaxctl.sweeps.findings import assess
+from jaxctl.sweeps.robustness import collect_stress, fixed_policy, stress_trainer
 from jaxctl.sweeps.saved import save_group
-from jaxctl.sweeps.study import RECORDS, Study, StudySchedule
+from jaxctl.sweeps.study import Study, StudySchedule
 from jaxctl.sweeps.sweep_file import make_study, named_axes
 
 _BYTES_PER_ROW = 400
+# A summary leaves out a first theta of more numbers than this.
+_MOST_SHOWN = 1000
 
 
 class SweepSettings(Config):
@@ -65,8 +69,10 @@ def sweep(
 
     An axis is named by a dotted path, such as "plant.gravity" or "learner.gain". `study` takes
     `policy`, `horizon`, `iterations`, `starts` (a count, an array or a file), `validation_starts`,
-    `test_starts` and `metric`. With `out`, the sweep is saved there, and the same call resumes it.
-    `seed`, `dtype`, `plots` and `overwrite` are as the command's flags. This cannot be jitted.
+    `test_starts`, `metric`, `steps` and `curve_points`. A `policy` with a theta, such as a saved
+    one, is where a search begins; or if `learner` is None, it is only tested. With `out`, the sweep
+    is saved there, and the same call resumes it. `seed`, `dtype`, `plots` and `overwrite` are as
+    the command's flags. This cannot be jitted.
 
     >>> result = jaxctl.sweep("mountain_car", axes={"plant.force": [0.001, 0.002]}, iterations=20)
     >>> result.arrays["test_cost"].shape
@@ -75,7 +81,9 @@ def sweep(
     made = make_study({"plant": plant, "learner": learner, **study})
     folder = None if out is None else Path(out)
     config = SweepSettings(int(as_seed(seed)), dtype, folder, plots, overwrite, restarts)
-    return run_sweep(made, named_axes(made, as_axes(axes or {})), config, save=out is not None)
+    return warned(
+        run_sweep(made, named_axes(made, as_axes(axes or {})), config, save=out is not None)
+    )
 
 
 class _GroupRun:
@@ -87,9 +95,15 @@ class _GroupRun:
         values = {
             name: np.asarray(real[name], dtype)[at] for name, at in zip(real, places, strict=True)
         }
-        self.trainer, rows = study.trainer(config.seed, dtype), Rows.of(numbers, 0, values)
-        self._schedule = StudySchedule(study, self.trainer, rows, config.seed, dtype)
-        self.driver = Driver(self.trainer, rows, self._schedule, processes=jax.process_count())
+        rows, schedule = Rows.of(numbers, 0, values), Schedule(1)
+        if study.learner is None:
+            self.trainer: Trainer = stress_trainer(study, config.seed, dtype)
+            self._collect: Callable = collect_stress
+        else:
+            self.trainer = study.trainer(config.seed, dtype)
+            schedule = StudySchedule(study, self.trainer, rows, config.seed, dtype)
+            self._collect = schedule.collect
+        self.driver = Driver(self.trainer, rows, schedule, processes=jax.process_count())
 
     def run(self, checkpoints: Checkpoints) -> Outcome:
         """Its results are [real axes..., restart, ...]."""
@@ -97,7 +111,7 @@ class _GroupRun:
         def by_axes(rows: np.ndarray) -> np.ndarray:
             return np.moveaxis(rows.reshape(*self._shape, *rows.shape[1:]), 0, len(self._shape) - 1)
 
-        outcome = self.driver.run(self._schedule.collect, checkpoints)
+        outcome = self.driver.run(self._collect, checkpoints)
         return outcome._replace(results=jax.tree.map(by_axes, outcome.results))
 
 
@@ -121,7 +135,9 @@ class _Sweep:
                 raise InputError(
                     f"the plant, policy and learner do not fit: {explain(error)}"
                 ) from error
-            if has_users_code(describe(each.replace(fixed_starts=None))):
+            if has_users_code(
+                describe(each.replace(fixed_starts=None, policy=each.policy.replace(theta=None)))
+            ):
                 self.code_digests.append(code_digest(run.trainer, run.driver.rows))
         thetas = sum(
             len(run.driver.rows.numbers) * count_bytes(run.driver.theta_shapes)
@@ -130,7 +146,7 @@ class _Sweep:
         require_memory(2 * thetas, f"{math.prod(self._shape):,} restarts")
 
     def compute(self, checkpoints: Checkpoints) -> Result:
-        arrays: Arrays = {"curve_iteration": np.zeros((*self._shape[:-1], RECORDS), np.int64)}
+        arrays: Arrays = {}
         outcomes, described = [], []
         for number, ((study, place), run) in enumerate(zip(self._groups, self._runs, strict=True)):
             label = f"part {number + 1} of {len(self._runs)}" * (len(self._runs) > 1)
@@ -139,10 +155,15 @@ class _Sweep:
             policy = (
                 GreedyPolicy(None, learner) if study.online else study.policy.replace(theta=None)
             )
-            described.append(
-                save_group(
-                    number, ClosedLoop(study.plant, policy), outcome.results.pop("theta"), arrays
+            thetas = outcome.results.pop("theta", None)
+            if thetas is None:
+                thetas, policy = (
+                    jax.device_get(run.trainer.loop.policy.theta),
+                    fixed_policy(study).replace(theta=None),
                 )
+            described.append(
+                save_group(number, ClosedLoop(study.plant, policy), thetas, arrays)
+                | {"fixed": learner is None}
                 | {
                     "place": [None if at == slice(None) else at for at in place],
                     "horizon": study.horizon,
@@ -152,7 +173,7 @@ class _Sweep:
             for name, values in outcome.results.items():
                 shape = (*self._shape, *values.shape[len(self._real) + 1 :])
                 arrays.setdefault(name, np.empty(shape, values.dtype))[place] = values
-            arrays["curve_iteration"][place] = study.validation_points
+        arrays["curve_iteration"] = np.median(arrays["curve_iteration"], -2).astype(np.int64)
         arrays |= {f"axis_{name}": np.array(values) for name, values in self._labels.items()}
         if study.fixed_starts is not None:
             arrays["train_starts"] = study.fixed_starts
@@ -165,18 +186,25 @@ class _Sweep:
 
 def run_sweep(study: Study, axes: Axes, settings: SweepSettings, save: bool) -> Result:
     rows = settings.restarts * math.prod(map(len, axes.values()))
-    require_memory(rows * _BYTES_PER_ROW, f"{rows:,} restarts")
+    require_memory(rows * (_BYTES_PER_ROW + 50 * study.curve_points), f"{rows:,} restarts")
     with jax.enable_x64(settings.dtype == "float64"):
         work = _Sweep(study, axes, settings)
+    theta = jax.tree.leaves(jax.device_get(study.policy.theta))
+    shown = study.policy.theta if count_numbers(theta) <= _MOST_SHOWN else None
     config = _Identity(
         **field_values(settings),
-        study=describe(study.replace(fixed_starts=None)),
+        study=describe(study.replace(fixed_starts=None, policy=study.policy.replace(theta=shown))),
         axes=tuple(describe(list(axes.items()))),
         code_digest=" ".join(work.code_digests),
     )
     inputs = [] if study.fixed_starts is None else [study.fixed_starts]
+    inputs += [host_row(theta)] if theta and shown is None else []
     varied = sum(len(values) > 1 for values in axes.values())
-    figures = ["curves.png", "profiles.png", *["heat_maps.png"] * (varied > 1)]
+    figures = [
+        "curves.png" if study.learner else "failures.png",
+        "profiles.png",
+        *["heat_maps.png"] * (varied > 1),
+    ]
     with sharing(identity_of("sweep", config, inputs), work.compute) as compute:
         if not save or jax.process_index() > 0:
             return run_unsaved("sweep", config, compute, inputs)

@@ -8,14 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxctl.core.box import Box
 from jaxctl.core.errors import InputError, unknown
 from jaxctl.core.fields import default_of, is_number
 from jaxctl.core.struct import field_at
-from jaxctl.core.trees import host_row
+from jaxctl.core.trees import host_row, unflatten
 from jaxctl.engine.checkpoints import Arrays
 from jaxctl.engine.episodes import THETA, ClosedLoop
 from jaxctl.plants.base import Plant
-from jaxctl.policies.base import theta_of
+from jaxctl.policies.base import Policy, theta_of
+from jaxctl.policies.scaled import ScaledPolicy
 from jaxctl.results.description import FindClass, build, describe
 from jaxctl.results.loading import Controller
 from jaxctl.results.result import Result, to_json
@@ -24,7 +26,7 @@ from jaxctl.sweeps.axes import words
 
 def _ranges(plant: Plant) -> list[float]:
     """What gives a generic policy's parameters their meaning."""
-    return host_row((plant.observation_bounds, plant.actions)).tolist()
+    return host_row((plant.observation_bounds, _listed(plant.actions))).tolist()
 
 
 def save_group(number: int, loop: ClosedLoop, thetas: Any, arrays: Arrays) -> dict[str, Any]:
@@ -98,16 +100,15 @@ def best_policy(result: Result, where: Mapping[str, Any], find_class: FindClass)
     )
     real = (index for index, fixed in zip(at, group["place"], strict=True) if fixed is None)
     row, names = (
-        (*real, arrays["best_restart"][at]),
+        () if group.get("fixed") else (*real, arrays["best_restart"][at]),
         group.get("theta") or _tree_of(group["theta_tree"]),
     )
     loop = ClosedLoop(*(build(group[part], part, find_class) for part in ("plant", "policy")))
     saved, now = group["ranges"], _ranges(loop.plant)
-    if len(saved) != len(now) or not np.allclose(np.float64(saved), now, rtol=1e-5, atol=0):
-        raise InputError(
-            f"the bounds or actions of {type(loop.plant).__name__} have changed since the sweep, "
-            "and its policy depends on them"
-        )
+    if len(saved) == len(now) and not np.allclose(np.float64(saved), now, rtol=1e-5, atol=0):
+        loop = loop.replace(policy=_with_saved_ranges(loop, saved, group["paths"]))
+    elif len(saved) != len(now):
+        raise _changed(loop.plant)
     theta = jax.tree.map(lambda name: arrays[name][row], names)
     if "theta_tree" in group and (like := _own_structure(loop)).num_leaves == len(
         jax.tree.leaves(theta)
@@ -116,6 +117,28 @@ def best_policy(result: Result, where: Mapping[str, Any], find_class: FindClass)
     values = {name: axes[name][index].item() for name, index in zip(axes, at, strict=True)}
     loop = loop.bind({path: values[name] for path, name in group["paths"].items()} | {THETA: theta})
     return Controller(loop.plant, loop.policy, group["horizon"])
+
+
+def _changed(plant: Plant) -> InputError:
+    return InputError(
+        f"the bounds or actions of {type(plant).__name__} have changed since the sweep, "
+        "and its policy depends on them"
+    )
+
+
+def _with_saved_ranges(loop: ClosedLoop, saved: list[float], paths: Collection[str]) -> Policy:
+    """The policy with the ranges that it was trained on, where the plant's code has changed them."""
+    # What was saved holds for the first setting, and an axis may have moved it.
+    if not isinstance(loop.policy, ScaledPolicy) or any(p.startswith("plant.") for p in paths):
+        raise _changed(loop.plant)
+    ranges = loop.plant.observation_bounds, _listed(loop.plant.actions)
+    seen, actions = jax.device_get(unflatten(ranges, list(np.float64(saved))))  # type: ignore[call-overload]
+    box = loop.policy.observation_range or Box(*seen)
+    return loop.policy.replace(observation_range=box, actions=loop.policy.actions or actions)
+
+
+def _listed(actions: Any) -> Any:
+    return tuple(actions) if isinstance(actions, range) else actions
 
 
 def _own_structure(loop: ClosedLoop) -> Any:

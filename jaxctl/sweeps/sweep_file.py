@@ -16,6 +16,7 @@ from jaxctl.core.struct import Struct, field_at, field_paths, with_overrides
 from jaxctl.core.user_code import import_class
 from jaxctl.plants.starts import as_starts
 from jaxctl.results.description import FindClass, keyed, read_field
+from jaxctl.results.loading import load_policy
 from jaxctl.results.starts_file import load_starts
 from jaxctl.sweeps.axes import Axes, as_axes
 from jaxctl.sweeps.study import Study
@@ -31,7 +32,7 @@ def read_sweep(path: Path) -> tuple[Study, Axes, dict[str, Any]]:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"the file is larger than {_MAX_BYTES >> 20} MiB")
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        table = keyed(table, "key", [*_STUDY, "axes", "restarts", "seed", "dtype"])
+        table = keyed(table, "key", [*_STUDY, "classes", "axes", "restarts", "seed", "dtype"])
         return _read(table, path.parent)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -43,9 +44,7 @@ def read_sweep(path: Path) -> tuple[Study, Axes, dict[str, Any]]:
 
 def _read(table: dict[str, Any], folder: Path) -> tuple[Study, Axes, dict[str, Any]]:
     find_class = functools.partial(import_class, folder=folder)
-    if "plant" not in table:
-        raise InputError('it names no plant; add plant = "pendulum" or "my_file.py:MyClass"')
-    given = {name: table.pop(name) for name in _STUDY if name in table}
+    given = {name: table.pop(name) for name in (*_STUDY, "classes") if name in table}
     study = make_study(given, folder)
     if not isinstance(listed := table.pop("axes", {}), Mapping):
         raise InputError("axes must be a table: put [axes] above them")
@@ -64,6 +63,9 @@ def make_study(keys: dict[str, Any], folder: Path = Path()) -> Study:
     """From a file's keys, or a call's. Names and tables stand for what they do in a file."""
     find_class, keys = functools.partial(import_class, folder=folder), dict(keys)
     starts = keys.pop("starts") if not is_number(keys.get("starts", 0)) else None
+    keys = _with_saved_policy(keys, folder, find_class)
+    if "plant" not in keys:
+        raise InputError('it names no plant; add plant = "pendulum" or "my_file.py:MyClass"')
     given = keyed(keys, "key", _STUDY).items()
     study = Study(
         **{
@@ -79,6 +81,22 @@ def make_study(keys: dict[str, Any], folder: Path = Path()) -> Study:
         if not np.isfinite(starts).all():
             raise InputError("starts must be a count, a file, or rows of finite numbers")
     return study.replace(fixed_starts=starts)
+
+
+def _with_saved_policy(keys: dict[str, Any], folder: Path, find_class: FindClass) -> dict[str, Any]:
+    """`policy = {saved = FOLDER}` is that run's best policy. Its plant and horizon are defaults."""
+    names, policy = keys.pop("classes", []), keys.get("policy")
+    if not isinstance(policy, Mapping) or "saved" not in map(str.lower, policy):
+        return keys
+    if not isinstance(place := keyed(policy, "key beside saved", ["saved"])["saved"], str | Path):
+        raise InputError(f"policy.saved must be a result folder's path in quotes, not {place!r}")
+    if "plant" in keys:
+        keys["plant"] = read_field(_STUDY["plant"], keys["plant"], "plant", find_class, None)
+    names = [names] if isinstance(names, str) else names
+    classes = [find_class(name) if isinstance(name, str) else name for name in names]
+    classes += [keys["plant"].unwrapped] if "plant" in keys else []
+    saved = load_policy(folder / str(place).replace("\\", "/"), *classes)
+    return {"plant": saved.plant, "horizon": saved.horizon} | keys | {"policy": saved.policy}
 
 
 def named_axes(study: Study, axes: Axes) -> Axes:

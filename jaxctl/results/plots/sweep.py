@@ -17,7 +17,10 @@ _MOST_MAPS, _MOST_DOTS = 6, 200
 
 
 def figures(result: Result) -> Iterator[tuple[str, Figure]]:
-    yield "curves.png", _curves(result)
+    if "failure_rate" in result.arrays:
+        yield "failures.png", _failures(result)
+    else:
+        yield "curves.png", _curves(result)
     yield "profiles.png", _profiles(result)
     if len(_varied(result)) > 1:
         yield "heat_maps.png", _heat_maps(result)
@@ -43,12 +46,39 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def _training_steps(result: Result) -> np.ndarray:
+    """The median restart's plant steps at each point of its curve."""
+    if "curve_live_steps" in result.arrays:
+        return np.median(result.arrays["curve_live_steps"], -2)
+    # Version 0.1.0 saved only the total.
+    marks = result.arrays["curve_iteration"]
+    return np.median(result.arrays["live_steps"], -1)[..., None] * marks / marks[..., -1:]
+
+
+def _failures(result: Result) -> Figure:
+    names, rates = _varied(result), 100 * result.arrays["failure_rate"].mean(-1)
+    pairs = list(itertools.combinations(names, 2))[:_MOST_MAPS]
+    title = "Episodes that fail (%)" + ", with other axes at the best setting" * (len(names) > 2)
+    figure, axes = gallery(title, max(len(pairs), 1))
+    for panel, (up, across) in zip(axes, pairs, strict=False):
+        _map(panel, result, rates, up, across, "fail (%)")
+    if not pairs:
+        labels = result.labels[names[0]] if names else ["all"]
+        axes[0].plot(rates.ravel(), "o-", color=BLUE, clip_on=False)
+        label_cells(axes[0].xaxis, labels)
+        axes[0].set(
+            xlabel="".join(names) or "settings",
+            ylabel="fail (%)",
+            ylim=(0, max(1, 1.1 * rates.max())),
+        )
+    return figure
+
+
 def _curves(result: Result) -> Figure:
     findings, rank, varied = result.summary["findings"], result.arrays["rank"], _varied(result)
     some = rank.size > len(COLOURS)
     figure, (panel,) = gallery("Learning curves: interquartile mean, with its 95% interval", 1)
-    marks = result.arrays["curve_iteration"]
-    shared = np.all(marks == marks.reshape(-1, marks.shape[-1])[0])
+    steps = _training_steps(result)
     ranks = np.unique(np.linspace(0, rank.size - 1, len(COLOURS)).round())
     worst = -np.inf if findings["higher_is_better"] else np.inf
     for place, colour in zip(np.argwhere(np.isin(rank, ranks)), COLOURS, strict=False):
@@ -57,16 +87,16 @@ def _curves(result: Result) -> Figure:
         value, low, high = map(_finite, statistics.interquartile_mean(curves).values())
         labels = zip(result.labels.items(), at, strict=True)
         label = ", ".join(tick_text(values[i]) for (name, values), i in labels if name in varied)
-        across = marks[at] if shared else np.linspace(0, 100, len(value))
+        across = steps[at]
         panel.plot(across, value, color=colour, label=label)
         panel.fill_between(across, low, high, color=colour, alpha=0.2, lw=0)
-    online = {group["policy"]["name"] == "greedy" for group in result.summary["groups"]}
-    unit = " or ".join("learning steps" if each else "updates" for each in sorted(online))
-    panel.locator_params(axis="x", nbins=5)
+    if 0 < 20 * steps[..., -1].min() < steps.max():
+        panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(steps[steps > 0].min())))
+        panel.set_xlim(left=0)
     if 0 < 50 * panel.dataLim.y0 < panel.dataLim.y1:
         panel.set_yscale("log")
     panel.set(
-        xlabel=unit if shared else "training (% of each budget)",
+        xlabel="plant steps that a restart has trained on",
         ylabel=_metric(result, "validation"),
     )
     panel.set_title(f"{len(ranks)} of {rank.size:,} settings, from best to worst" if some else "")
@@ -114,11 +144,20 @@ def _heat_maps(result: Result) -> Figure:
         "Interquartile mean, with any other axes at the best setting", len(pairs)
     )
     for panel, (up, across) in zip(axes, pairs, strict=True):
-        values = _finite(
-            result.arrays["interquartile_mean"][_through_best(result, up, across)][..., 0]
+        _map(
+            panel,
+            result,
+            result.arrays["interquartile_mean"][..., 0],
+            up,
+            across,
+            _metric(result, "test"),
         )
-        texts = np.vectorize("{:.4g}".format)(values) if max(values.shape) <= 8 else None
-        image = heat_map(panel, values, result.labels[across], result.labels[up], texts=texts)
-        panel.set(xlabel=across, ylabel=up)
-        figure.colorbar(image, ax=panel, label=_metric(result, "test"), fraction=0.14, pad=0.02)
     return figure
+
+
+def _map(panel: Any, result: Result, values: np.ndarray, up: str, across: str, label: str) -> None:
+    values = _finite(values[_through_best(result, up, across)])
+    texts = np.vectorize("{:.4g}".format)(values) if max(values.shape) <= 8 else None
+    image = heat_map(panel, values, result.labels[across], result.labels[up], texts=texts)
+    panel.set(xlabel=across, ylabel=up)
+    panel.figure.colorbar(image, ax=panel, label=label, fraction=0.14, pad=0.02)
