@@ -27,7 +27,7 @@ from jaxctl.results.runner import run_experiment
 from jaxctl.results.table import cell, interval, table
 
 FIGURES = ("cost_against_cells.png", "switching_curves.png", "regret.png")
-_HELD_OUT_STARTS = 50_000
+HELD_OUT_STARTS = 50_000
 _MAP_POINTS = 240
 _LEARNER_FLAGS = (
     "gain",
@@ -90,17 +90,11 @@ def run(config: Config) -> Result:
 
 def _train(config: Config, cells: int, checkpoints: Checkpoints) -> Outcome:
     iterations, (objective, learner) = config.updates(cells), config.problem(cells)
-    sets = {"validation": VALIDATION, "test": HELD_OUT}
-    starts = {name: config.starts(_HELD_OUT_STARTS, stream) for name, stream in sets.items()}
 
     def collect(chunk: Chunk) -> Arrays:
         began, found = time.perf_counter(), collect_search(chunk)
         arrays = {"theta": found.theta, "live_steps": found.live_steps.to_numpy()}
-        for name, rows in starts.items():
-            each = [
-                _steps(config, objective.policy.replace(theta=theta), rows) for theta in found.theta
-            ]
-            arrays[f"{name}_cost"] = np.mean(each, axis=1, dtype=np.float64)
+        arrays |= mean_costs(config, [objective.policy.replace(theta=t) for t in found.theta])
         chunk.seconds[1] += time.perf_counter() - began
         return arrays
 
@@ -109,6 +103,15 @@ def _train(config: Config, cells: int, checkpoints: Checkpoints) -> Outcome:
     driver = Driver(trainer, Rows.of(np.arange(config.restarts)), iterations + 1, chunk_rows=128)
     driver.compile(wait=False)
     return driver.run(collect, checkpoints.part(f"cells{cells}", f"{cells} x {cells}"))
+
+
+def mean_costs(config: Config, policies: list[Any]) -> Arrays:
+    """Each policy's mean steps from the validation starts, and from the held-out ones."""
+    costs = {}
+    for name, stream in (("validation_cost", VALIDATION), ("test_cost", HELD_OUT)):
+        starts = config.starts(HELD_OUT_STARTS, stream)
+        costs[name] = np.mean([_steps(config, p, starts) for p in policies], 1, np.float64)
+    return costs
 
 
 def _steps(config: Config, policy: Any, starts: np.ndarray) -> np.ndarray:
@@ -125,7 +128,7 @@ def _compute(config: Config, checkpoints: Checkpoints) -> Result:
     arrays |= {f"theta_{n}": run["theta"] for n, run in zip(config.cells, runs, strict=True)}
     arrays["cells"] = np.array(config.cells)
     with scoring:
-        findings = _assess(config, arrays)
+        findings = assess(config, arrays)
     summary = accounts(outcomes, sum(run["live_steps"].sum() for run in runs))
     summary["timing"]["evaluate_s"] += scoring.seconds
     candidates = config.probes_per_update * (2 if config.variant == 3 else 1)
@@ -144,10 +147,10 @@ def _chosen(config: Config, arrays: Arrays, row: int | None = None) -> Any:
     return joint.affine_policy(config.plant, config.cells[row]).replace(theta=theta)
 
 
-def _assess(config: Config, arrays: Arrays) -> dict[str, Any]:
+def assess(config: Config, arrays: Arrays) -> dict[str, Any]:
     """The findings. What the figures need is added to `arrays`."""
     test, grid = (
-        config.starts(_HELD_OUT_STARTS, HELD_OUT),
+        config.starts(HELD_OUT_STARTS, HELD_OUT),
         optimum.lattice(_MAP_POINTS).astype(config.dtype),
     )
     best_steps = optimum.optimal_steps(config.dynamics, test, config.horizon)
@@ -214,7 +217,7 @@ def report(result: Result) -> str:
     ]
     header = ["policy", "median", "excess", "chosen", "excess (95% interval)", "NaN"]
     return (
-        f"Mean steps from {_HELD_OUT_STARTS:,} held-out starts, of {config['restarts']} restarts. "
+        f"Mean steps from {HELD_OUT_STARTS:,} held-out starts, of {config['restarts']} restarts. "
         f"Chosen: on validation starts.\n{table(header, rows)}\n"
         f"The chosen {found['chosen_cells']} x {found['chosen_cells']} policy misses the goal from "
         f"{found['trapped']:,} of {config['check_starts']:,} random starts."
