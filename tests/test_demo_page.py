@@ -1,16 +1,15 @@
 """The demo in a real browser. Set SCREENSHOTS to a folder to keep pictures of it."""
 
+import http.client
+import itertools
 import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
-import time
-import urllib.error
-import urllib.request
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -26,152 +25,247 @@ pytestmark = [
     pytest.mark.xdist_group("browser"),
 ]
 expect.set_options(timeout=90_000)
+LAPTOP = {"width": 1280, "height": 620}
+WORKSPACES = itertools.count(1)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     # NiceGUI behaves differently where it finds pytest's variables.
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
-    command = [sys.executable, "-m", "jaxctl", "demo", "--port", str(port), "--no-browser"]
+    # In place of a browser, the demo starts a command that prints the address that it is given.
+    env |= {"XDG_CACHE_HOME": str(folder / "cache"), "BROWSER": "echo"}
+    command = [sys.executable, "-m", "jaxctl", "demo", "--port", "0"]
     with (folder / "log").open("w") as log:
-        env["XDG_CACHE_HOME"] = str(folder / "cache")
         process = psutil.Popen(
             command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=log, text=True
         )
     try:
-        process.url, process.folder, process.port = f"http://127.0.0.1:{port}/", folder, port
-        assert str(port) in process.stdout.readline(), (folder / "log").read_text()
-        while not any(link.status == "LISTEN" for link in process.net_connections()):
-            time.sleep(0.05)
+        found = [re.search(r"http\S+", process.stdout.readline()) for _ in range(2)]
+        assert all(found), (folder / "log").read_text()
+        process.folder, process.url, process.ticket = folder, found[0][0], found[1][0]
         yield process
-        process.send_signal(signal.SIGTERM)
-        process.wait(60)
         assert "Traceback" not in (folder / "log").read_text(), (folder / "log").read_text()
     finally:
         if process.poll() is None:
             process.kill()
 
 
-@pytest.fixture
-def new_tab(server):
-    faults = []
-
-    def open_tab():
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.goto(server.url)
-        expect(page.locator("#progress")).to_have_text("Press Start.")
-        page.wait_for_function("window.did_handshake")
-        return page
-
-    def stay_offline(route):
-        local = route.request.url.startswith(server.url)
-        faults.extend([] if local else [route.request.url])
-        route.continue_() if local else route.abort()
-
+@pytest.fixture(scope="module")
+def browser():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=BROWSER, args=["--disable-quic"])
-        context = browser.new_context(viewport={"width": 1400, "height": 760})
-        context.route("**/*", stay_offline)
-        yield open_tab
+        yield browser.new_context(viewport=LAPTOP)
         browser.close()
-    assert faults == []
+
+
+@pytest.fixture
+def window(server, browser):
+    """Opens a window: on a new workspace, or at the address given."""
+    faults = []
+
+    def open_window(url=None):
+        page = browser.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(url or f"{server.url}{100 * next(WORKSPACES)}")
+        page.wait_for_function("window.did_handshake")
+        says(page, "title", "seed")
+        return page
+
+    requests = []
+    yield open_window
+    for page in browser.pages:
+        page.close()
+    assert faults == [] and all(url.startswith(server.url) for url in requests)
 
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
-def says(page, words):
-    expect(page.get_by_role("status")).to_contain_text(words)
+def field(page, label):
+    return page.get_by_role("textbox", name=label, exact=True)
 
 
-def flat_out(page):
-    slider = page.locator("#speed")
-    slider.click(position={"x": slider.bounding_box()["width"] - 2, "y": 12})
-    expect(page.get_by_text("Speed: flat out")).to_be_visible()
+def type_in(page, label, text, then="Enter"):
+    field(page, label).press("ControlOrMeta+a")
+    field(page, label).press_sequentially(text)
+    if then:
+        page.keyboard.press(then)
 
 
-def photograph(page, name):
-    if "SCREENSHOTS" in os.environ:
-        page.screenshot(path=Path(os.environ["SCREENSHOTS"], f"{name}.png"))
+def place(page, name):
+    return page.locator(f"[data-place={name}]")
 
 
-def test_a_table_learns_to_balance_and_is_saved_and_opened(new_tab, server):
-    page, other = new_tab(), new_tab()
-    page.bring_to_front()
-    press(page, "Start")
-    expect(page.locator("#progress")).to_contain_text(re.compile(r"Trial [2-9],"))
-    flat_out(page)
-    expect(page.locator("#progress")).to_contain_text(re.compile(r"step \d{2,3},\d{3}"))
-    page.get_by_label("Discount", exact=True).fill("7")
-    says(page, "discount must be at most 1")
-    page.get_by_label("Discount", exact=True).fill("0.96")
-    press(page, "Push left")
-    photograph(page, "table")
+def says(page, name, words):
+    expect(place(page, name)).to_contain_text(words)
+
+
+def moves_on(page):
+    """Wait for the training to show more progress."""
+    expect(place(page, "progress")).not_to_have_text(place(page, "progress").inner_text())
+
+
+def pause(page):
+    """Pause, and give the progress. Open's refusal shows that the pause has been drawn."""
     press(page, "Pause")
-    page.get_by_label("Result folder").fill("<b>mine")
-    press(page, "Save")
-    says(page, "Saved in <b>mine")
-    paused, saved = page.locator("#progress").inner_text(), jaxctl.load(server.folder / "<b>mine")
-    assert saved.arrays["q"].shape == (32, 162, 2) and saved.summary["config"]["discount"] == 0.96
-
-    other.bring_to_front()
-    expect(other.locator("#progress")).to_have_text("Press Start.")
-    press(other, "Open")
-    says(other, "holds no finished run")
-    other.get_by_label("Result folder").fill("<b>mine")
-    press(other, "Open")
-    expect(other.locator("#progress")).to_contain_text(re.compile(r"Trial 1, step \d{3}"))
-    for _ in range(20):
-        other.get_by_role("button", name="Push right").dispatch_event("click")
-    expect(other.locator("#progress")).not_to_contain_text("Trial 1,")
-    photograph(other, "opened")
-    assert page.locator("#progress").inner_text() == paused
-    press(page, "Reset")
-    expect(page.locator("#progress")).to_have_text("Press Start.")
-
-
-def test_a_network_learns_until_its_tab_is_closed(new_tab, server):
-    page = new_tab()
-    press(page, "Elman")
-    page.get_by_label("Seed").fill("-1")
-    says(page, "seed must be a whole number")
-    page.get_by_label("Seed").fill("3")
-    flat_out(page)
-    press(page, "Start")
-    expect(page.locator("#progress")).to_contain_text(re.compile(r"Trial \d,\d{3}"))
-    photograph(page, "elman")
-    assert server.cpu_percent(1) > 20
-    page.close()
-    assert any(server.cpu_percent(1) < 10 for _ in range(20))
-
-
-def test_a_trained_car_races_the_optimal_one(new_tab, server):
-    page = new_tab()
-    page.get_by_role("tab", name="Mountain Car").click()
-    press(page, "Train")
-    says(page, re.compile(r"Trained: .* 0\.\d% over the optimum"))
-    plane = page.locator("#plane")
-    size = plane.bounding_box()
-    plane.click(position={"x": 0.47 * size["width"], "y": 0.457 * size["height"]})
-    page.get_by_label("Result folder").fill("car")
-    expect(page.locator("#race")).to_contain_text(re.compile(r" (9|10)\d steps.* 9\d\."))
-    photograph(page, "car")
-    cost = re.search(r"\d+\.\d+ steps", page.get_by_role("status").inner_text())[0]
-    press(page, "Save")
-    says(page, "Saved in car")
     press(page, "Open")
-    says(page, f"Opened: {cost}")
+    says(page, "open", "Type the folder")
+    return place(page, "progress").inner_text()
 
 
-def test_it_serves_this_machine_alone(server, refused):
+def require_fit(page, name):
+    """At each width, the pictures are large enough to read, and nothing overlaps or sticks out."""
+    parts = page.locator(".picture:not(.picture *), .nicegui-echart, .q-btn, .q-field, .message")
+    for size in ({"width": 360, "height": 740}, {"width": 768, "height": 1024}, LAPTOP):
+        page.set_viewport_size(size)
+        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
+        boxes = parts.evaluate_all("all => all.map(e => [e.role, e.getBoundingClientRect()])")
+        assert min(box["width"] for role, box in boxes if role == "img") > 280
+        assert max(box["right"] for _, box in boxes) <= size["width"]
+        for (_, a), (_, b) in itertools.combinations(boxes, 2):
+            across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+            assert min(across, min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])) < 1
+        if "SCREENSHOTS" in os.environ:
+            path = Path(os.environ["SCREENSHOTS"], f"{name}-{size['width']}.png")
+            page.screenshot(path=path, full_page=True)
+    controls = re.findall(r"- (button|textbox|slider|combobox|group)\b(.?.?)", snapshot(page))
+    assert controls and [role for role, name in controls if name != ' "'] == []
+
+
+def snapshot(page):
+    return page.get_by_role("tabpanel").aria_snapshot()
+
+
+def test_typing_during_a_run_applies_only_what_is_committed_and_valid(window, server):
+    page = window()
+    page.get_by_role("button", name="Train").press("Enter")
+    moves_on(page)
+    type_in(page, "Learning rate", "1.4", then="Tab")
+    type_in(page, "Seed", "-")
+    type_in(page, "Folder to open", "missing")
+    messages = {"learning_rate": "at most 1, not 1.4", "seed": "whole number", "open": "no folder"}
+    for name, words in messages.items():
+        says(page, name, words)
+    page.get_by_role("slider", name="Discount slider").press("ArrowRight")
+    expect(field(page, "Discount")).to_have_value("0.96")
+    press(page, "max")
+    says(page, "score", re.compile(r"[1-9]\d* of 32"))
+    press(page, "1x")
+    page.get_by_role("combobox", name="Agent on show").press("Enter")
+    page.get_by_role("option", name="has succeeded").first.click()
+    press(page, "Push left")
+    moves_on(page)
+    assert all(words in place(page, name).inner_text() for name, words in messages.items())
+
+    type_in(page, "Folder to save in", "<b>mine")
+    says(page, "save", "Saved in <b>mine")
+    expect(place(page, "save")).to_be_in_viewport()
+    require_fit(page, "cart-pole")
+    summary, arrays = jaxctl.load(server.folder / "<b>mine")
+    assert [summary["config"][n] for n in ("learning_rate", "discount", "seed")] == [0.14, 0.96, 0]
+    says(page, "score", f"{(arrays['trials_to_success'] > 0).sum()} of 32")
+
+    type_in(page, "Folder to open", "<b>mine")
+    says(page, "title", "opened from <b>mine")
+    moves_on(page)
+    expect(field(page, "Seed")).to_be_hidden()
+    expect(place(page, "save")).to_be_empty()
+    press(page, "Train")
+    says(page, "title", "seed 0 (not saved)")
+
+
+def test_an_unsaved_run_outlasts_a_question_a_reload_and_a_closed_window(window, server):
+    page = window()
+    press(page, "Train")
+    press(page, "100x")
+    says(page, "progress", re.compile(r"Trial \d\d"))
+    shown = pause(page)
+    type_in(page, "Seed", "12")
+    press(page, "Keep it")
+    expect(field(page, "Seed")).to_have_value("0")
+    press(page, "fixed start")
+    expect(page.get_by_role("button", name="Keep it")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="random start", pressed=True)).to_be_visible()
+    page.reload()
+    says(page, "progress", shown)
+    page.close()
+
+    # The printed address finds the run again, but only while no window shows it.
+    page = window(server.url)
+    while place(page, "progress").inner_text() != shown:
+        # Earlier tests may have left unsaved runs too.
+        says(page, "title", "not saved")
+        page = window(server.url)
+    assert window(server.url).url != page.url
+    page.bring_to_front()
+    type_in(page, "Seed", "12")
+    press(page, "Discard it")
+    expect(place(page, "title")).to_have_text("32 tables, random start, seed 12")
+    says(page, "progress", "Trial 1, step 0.")
+
+
+def test_a_run_waits_while_the_browser_is_away(window, server):
+    page = window()
+    press(page, "Train")
+    press(page, "max")
+    says(page, "progress", re.compile(r"Trial \d\d"))
+    page.evaluate("void socket.io.reconnection(false).engine.close()")
+    assert any(server.cpu_percent(0.25) < 10 for _ in range(12))
+    page.evaluate("void socket.connect()")
+    moves_on(page)
+    says(page, "progress", re.compile(r"Trial \d\d"))
+
+
+def test_a_car_races_at_once_and_trains_under_its_messages(window, server):
+    page = window()
+    page.get_by_role("tab", name="Mountain Car").press("Enter")
+    says(page, "race", "(blue) arrives in 123 steps")
+    press(page, "Train")
+    type_in(page, "Start velocity", "0.5")
+    press(page, "Open")
+    says(page, "progress", re.compile(r"6,000 of 6,000 .* takes 47\.\d\d steps"))
+    says(page, "velocity", "at most 0.07")
+    says(page, "open", "Type the folder")
+    says(page, "race", re.compile(r"\(blue\) arrives in \d\d steps"))
+    plane = page.get_by_role("img", name="Map of the policy")
+    plane.click(position={"x": plane.bounding_box()["width"] - 2, "y": 2})
+    expect(field(page, "Start position")).to_have_value("0.5")
+    expect(place(page, "velocity")).to_be_empty()
+    press(page, "Save")
+    says(page, "save", "Saved in results/runs/partitions-")
+    assert len(list(server.folder.glob("results/runs/partitions-*/*.png"))) == 3
+    require_fit(page, "car")
+
+
+def test_only_the_printed_address_on_this_machine_leads_to_the_page(server, refused):
     listening = [link.laddr.ip for link in server.net_connections() if link.status == "LISTEN"]
     assert listening == ["127.0.0.1"]
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with pytest.raises(urllib.error.HTTPError, match="400"):
-        direct.open(urllib.request.Request(server.url, headers={"Host": "other.invalid"}))
-    assert "cannot serve" in refused("demo", "--port", server.port)
+    address, ticket = urlsplit(server.url), urlsplit(server.ticket).path
+
+    def get(path, **headers):
+        connection = http.client.HTTPConnection(address.netloc)
+        connection.request("GET", path, headers=headers)
+        with connection.getresponse() as response:
+            return response.status, response.headers
+
+    status, headers = get(f"{address.path}1")
+    assert status == 200 and headers["Content-Security-Policy"] == "frame-ancestors 'none'"
+    assert get(address.path, Host="other.invalid")[0] == 400
+    for path in ("/", "/1", f"/{'0' * 32}/1", "/_nicegui_ws/socket.io/?EIO=4&transport=polling"):
+        assert get(path)[0] == 403
+    assert get(ticket)[1]["Location"] == address.path and get(ticket)[0] == 403
+    assert "cannot serve" in refused("demo", "--port", address.port)
+
+
+def test_ctrl_c_stops_it_in_the_middle_of_its_work(window, server):
+    """This test ends the server, so it comes last."""
+    page = window()
+    press(page, "Elman network")
+    says(page, "title", "Preparing")
+    server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 0

@@ -13,7 +13,7 @@ from jaxctl.results.config import Flags
 
 
 class Config(Flags):
-    port: int = setting(8321, "on 127.0.0.1", most=65535)
+    port: int = setting(8321, "on 127.0.0.1; 0 takes any free one", least=0, most=65535)
     browser: bool = setting(True, "open the page in a browser")
 
 
@@ -23,11 +23,11 @@ def main(config: Config) -> None:
     from jaxctl.demo import server
 
     try:
-        socket.create_server((server.HOST, config.port)).close()
+        listener = socket.create_server((server.HOST, config.port))
     except OSError as error:
         raise InputError(f"cannot serve on port {config.port}: {error.strerror}") from None
     # Tabs compute in threads, whose calls across several devices could wait on each other for ever.
     jax.config.update("jax_platforms", "cpu")
     setup(cores=1)
     with contextlib.suppress(KeyboardInterrupt):
-        server.serve(config.port, config.browser)
+        server.serve(listener, config.browser)
