@@ -87,8 +87,8 @@ class CarPanel(Panel):
 
     def _drive(self, frame: CarFrame) -> None:
         own, best = (lap.states[: max(self._time, 1)] for lap in frame.laps)
-        tracks = (best, GREEN, 4), (own, BLUE, 2), (own[:1], BLACK, 8)
-        self._tracks.set_content(svg([Stroke(plane.pixels(path), *pen) for path, *pen in tracks]))
+        tracks = [Stroke(plane.pixels(best), GREEN, 4), Stroke(plane.pixels(own), BLUE, 2)]
+        self._tracks.set_content(svg([*tracks, Stroke(plane.pixels(own[:1]), BLACK, 8)]))
         rival = Stroke(on_hill(frame.car, best[-1:, 0], 10), GREEN, 11)
         self._hill.set_content(svg([*scene(frame.car, own), rival]))
 

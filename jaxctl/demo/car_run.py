@@ -161,7 +161,7 @@ def open_run(folder: Path) -> CarRun:
     if not isinstance(car, MountainCar) or car != MountainCar(car.dynamics):
         raise InputError(f"the folder {folder} holds no run of the standard Mountain Car")
     summary = read_summary(folder)
-    name = f"The best policy of a `{summary['command']}` run"
+    name = f"The best policy from `jaxctl {summary['command']}`"
     if summary["command"] != "partitions":
         name += ", measured on other starts than its summary"
         return CarRun(name, partitions.Config(dynamics=car.dynamics), policy)

@@ -44,9 +44,8 @@ def add_routes() -> None:
 
 async def _choose_workspace() -> RedirectResponse:
     """A new window takes over from a closed one, so an unsaved run can always be found again."""
-    left = [number for number, workspace in _workspaces.items() if not workspace.watched]
-    fresh = max(_workspaces, default=0) + 1
-    return RedirectResponse(str(max(left, key=lambda n: _workspaces[n].unsaved, default=fresh)))
+    left = [(each.unsaved, number) for number, each in _workspaces.items() if not each.watched]
+    return RedirectResponse(str(max(left)[1] if left else max(_workspaces, default=0) + 1))
 
 
 def _show_workspace(number: int, client: Client) -> None:

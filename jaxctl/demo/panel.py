@@ -70,7 +70,7 @@ class Panel:
     def _run_controls(self) -> None:
         tab, controls = self.tab, self.controls
         title = ui.label().classes("title").props("role=status data-place=title")
-        controls.follow(lambda: tab.title or "Preparing...", title.set_text)
+        controls.follow(lambda: tab.title, title.set_text)
         with box("line"):
             controls.button("Train", tab.train)
             controls.button("Pause", tab.pause).props("outline")

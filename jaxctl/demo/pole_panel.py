@@ -29,7 +29,7 @@ class PolePanel(Panel):
         "ends when the pole leans by 12 degrees or the cart reaches a red stop. The agent learns "
         "from those failures alone, by Q-learning, and succeeds when one trial lasts 1,000,000 "
         "steps. Many agents learn at once, and you watch one. Press Train, raise the speed, and "
-        "then try to push the pole over. A pink arrow shows your push."
+        "push the pole (a pink arrow)."
     )
 
     def _more_buttons(self) -> None:
@@ -40,6 +40,11 @@ class PolePanel(Panel):
     def _settings(self) -> None:
         controls = self.controls
         controls.toggle("Learner", "learner", {"table": "table", "network": "Elman network"})
+        note = ui.label(
+            "A network takes some random actions while it learns, so its trials stay short. "
+            "Save the run and open it, to see the best network play without them."
+        )
+        controls.follow(lambda: self.tab.settings["learner"] == "network", note.set_visibility)
         controls.toggle("Start", "start", {"fixed": "fixed start", "random": "random start"})
         controls.share("Learning rate", "learning_rate")
         controls.share("Discount", "discount")

@@ -213,7 +213,7 @@ class SavedRun(PoleRun):
         if not isinstance(plant, CartPole):
             raise InputError(f"the folder {folder} holds no run of the cart-pole")
         summary, arrays = load(folder)
-        self.name, self._saved = f"The best policy of a `{summary['command']}` run", None
+        self.name, self._saved = f"The best policy from `jaxctl {summary['command']}`", None
         if "trial_steps" in arrays:
             self._saved = Record(
                 arrays["trial_steps"],

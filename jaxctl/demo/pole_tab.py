@@ -10,7 +10,7 @@ from jaxctl.demo.tab import Settings, Tab
 
 SPEEDS = {1: "1x", 3: "3x", 10: "10x", 100: "100x", 1000: "1000x", math.inf: "max"}
 _TUNED = ("learning_rate", "discount")
-_WORK_SECONDS, _LEAST_STEPS = 0.1, 1000
+_WORK_SECONDS, _PAUSE_SECONDS, _LEAST_STEPS = 0.1, 0.5, 1000
 
 
 def _preset(learner: str) -> Settings:
@@ -60,7 +60,9 @@ class PoleTab(Tab):
 
     def _advance(self) -> None:
         now = time.monotonic()
-        elapsed, self._last_step = min(now - self._last_step, 0.25) + 1e-9, now
+        elapsed, self._last_step = now - self._last_step, now
+        # The time of a pause is not made up for. Zero would give NaN at the greatest speed.
+        elapsed = elapsed if 0 < elapsed < _PAUSE_SECONDS else 1e-9
         wanted = self.settings["speed"] * elapsed / self.run.learning.plant.time_step
         self._owed, steps = math.modf(min(self._owed + wanted, self._affordable))
         self.run.advance(int(steps))

@@ -12,6 +12,7 @@ from jaxctl.core.errors import InputError, explain
 from jaxctl.demo.folders import folder_of_run, typed_folder
 
 Settings = dict[str, Any]
+_PREPARING = "Preparing..."
 # Matplotlib cannot draw two runs' figures at once.
 _SAVING = threading.Lock()
 
@@ -41,7 +42,7 @@ class Tab:
         """It has `name`, `finished` and `frame`. One that learns has `progress` and `save` too."""
         self.frame: Any = None
         """All that the page draws of the run, as a value that later work does not change."""
-        self.title = ""
+        self.title = _PREPARING
         self.running = self.unsaved = self.opened = False
         self.question: Callable[[], None] | None = None
         """What will be done if the user agrees to discard the unsaved run."""
@@ -88,7 +89,7 @@ class Tab:
             if self.run is None:
                 self._show(None)
             action(*arguments)
-            self.frame, self.title = self.run.frame(), self._title()
+            self._publish()
         except (InputError, OSError) as error:
             self.messages[place] = Message(_sentence(error), wrong=True)
         except Exception as error:
@@ -96,12 +97,11 @@ class Tab:
             self.running = False
             self.messages[place] = Message(f"That failed with {explain(error)}", wrong=True)
 
-    def _title(self) -> str:
+    def _publish(self) -> None:
+        state = " (not saved)" if self.unsaved else ""
         if self._folder is not None:
-            return (
-                f"{self.run.name} ({'opened from' if self.opened else 'saved in'} {self._folder})"
-            )
-        return self.run.name + " (not saved)" * self.unsaved
+            state = f" ({'opened from' if self.opened else 'saved in'} {self._folder})"
+        self.frame, self.title = self.run.frame(), self.run.name + state
 
     def step(self) -> None:
         if self.running:
@@ -189,11 +189,12 @@ class Tab:
 
     def _show(self, run: Any, folder: Path | None = None, running: bool = False) -> None:
         """Put the `run` that was opened from `folder` on show, or a new one."""
-        self.run, self.frame, self.title, self._folder = None, None, "Preparing...", folder
+        self.run, self.frame, self.title, self._folder = None, None, _PREPARING, folder
         self.running, self.unsaved, self.opened = False, False, run is not None
         self.messages = {n: message for n, message in self.messages.items() if n in self.settings}
         self.run = run or self._new_run()
         self._tune()
+        self._publish()
         self.running = running
 
 
