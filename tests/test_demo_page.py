@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import matplotlib
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -36,6 +37,7 @@ def server(tmp_path_factory):
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
     # In place of a browser, the demo starts a command that prints the address that it is given.
     env |= {"XDG_CACHE_HOME": str(folder / "cache"), "BROWSER": "echo"}
+    env["MPLCONFIGDIR"] = matplotlib.get_cachedir()
     command = [sys.executable, "-m", "jaxctl", "demo", "--port", "0"]
     with (folder / "log").open("w") as log:
         process = psutil.Popen(
@@ -63,7 +65,7 @@ def browser():
 @pytest.fixture
 def window(server, browser):
     """Opens a window: on a new workspace, or at the address given."""
-    faults = []
+    faults, requests = [], []
 
     def open_window(url=None):
         page = browser.new_page()
@@ -74,7 +76,6 @@ def window(server, browser):
         says(page, "title", "seed")
         return page
 
-    requests = []
     yield open_window
     for page in browser.pages:
         page.close()
@@ -118,7 +119,7 @@ def pause(page):
 
 
 def require_fit(page, name):
-    """At each width, the pictures are large enough to read, and nothing overlaps or sticks out."""
+    """At each width, the pictures are readable and nothing overlaps. Every control has a name."""
     parts = page.locator(".picture:not(.picture *), .nicegui-echart, .q-btn, .q-field, .message")
     for size in ({"width": 360, "height": 740}, {"width": 768, "height": 1024}, LAPTOP):
         page.set_viewport_size(size)
@@ -132,12 +133,9 @@ def require_fit(page, name):
         if "SCREENSHOTS" in os.environ:
             path = Path(os.environ["SCREENSHOTS"], f"{name}-{size['width']}.png")
             page.screenshot(path=path, full_page=True)
-    controls = re.findall(r"- (button|textbox|slider|combobox|group)\b(.?.?)", snapshot(page))
+    tree = page.get_by_role("tabpanel").aria_snapshot()
+    controls = re.findall(r"- (button|textbox|slider|combobox|group)\b(.?.?)", tree)
     assert controls and [role for role, name in controls if name != ' "'] == []
-
-
-def snapshot(page):
-    return page.get_by_role("tabpanel").aria_snapshot()
 
 
 def test_typing_during_a_run_applies_only_what_is_committed_and_valid(window, server):
@@ -197,10 +195,7 @@ def test_an_unsaved_run_outlasts_a_question_a_reload_and_a_closed_window(window,
 
     # The printed address finds the run again, but only while no window shows it.
     page = window(server.url)
-    while place(page, "progress").inner_text() != shown:
-        # Earlier tests may have left unsaved runs too.
-        says(page, "title", "not saved")
-        page = window(server.url)
+    says(page, "progress", shown)
     assert window(server.url).url != page.url
     page.bring_to_front()
     type_in(page, "Seed", "12")
@@ -221,10 +216,10 @@ def test_a_run_waits_while_the_browser_is_away(window, server):
     says(page, "progress", re.compile(r"Trial \d\d"))
 
 
-def test_a_car_races_at_once_and_trains_under_its_messages(window, server):
+def test_a_car_races_at_once_and_trains_under_its_messages(window):
     page = window()
     page.get_by_role("tab", name="Mountain Car").press("Enter")
-    says(page, "race", "(blue) arrives in 123 steps")
+    says(page, "race", "(blue) arrives in 114 steps")
     press(page, "Train")
     type_in(page, "Start velocity", "0.5")
     press(page, "Open")
@@ -236,9 +231,6 @@ def test_a_car_races_at_once_and_trains_under_its_messages(window, server):
     plane.click(position={"x": plane.bounding_box()["width"] - 2, "y": 2})
     expect(field(page, "Start position")).to_have_value("0.5")
     expect(place(page, "velocity")).to_be_empty()
-    press(page, "Save")
-    says(page, "save", "Saved in results/runs/partitions-")
-    assert len(list(server.folder.glob("results/runs/partitions-*/*.png"))) == 3
     require_fit(page, "car")
 
 

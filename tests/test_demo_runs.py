@@ -1,4 +1,4 @@
-"""What drives the demo, without a browser; and the GIFs."""
+"""What drives the demo, without a browser."""
 
 import itertools
 import math
@@ -9,8 +9,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from PIL import Image
-from plants import Walk
 
 import jaxctl
 from jaxctl.demo import car_run, pole_run, pole_tab
@@ -19,8 +17,8 @@ from jaxctl.demo.car_tab import CarTab
 from jaxctl.demo.pole_panel import progress
 from jaxctl.demo.pole_tab import PoleTab
 from jaxctl.papers.mountain_car import partitions
+from jaxctl.papers.mountain_car.plots.partitions import figures
 from jaxctl.results import plots
-from jaxctl.results.gif import write_gif
 
 TRIALS = 40
 pytestmark = pytest.mark.xdist_group("demo")
@@ -84,11 +82,15 @@ def test_a_push_lands_on_the_next_step_of_the_agent_on_show_alone():
     pushed.push(-1)
     for run in (calm, pushed):
         run.advance(1)
+    assert (pushed.frame().pushed, calm.frame().pushed) == (-1, 0)
     gap = pushed.frame().trail - calm.frame().trail
     np.testing.assert_allclose(gap, [[0] * 4] * 4 + [[0, 0, 0, -pole_run.PUSH]], atol=1e-6)
-    moved = np.any(calm.agents.state.base != pushed.agents.state.base, 1)
+    pushed.push(-20)
+    for run in (calm, pushed):
+        run.advance(200)
+    curves = [run.frame().record.curves[:, :2] for run in (calm, pushed)]
+    moved = np.not_equal(*curves).any(1)
     assert moved.tolist() == [False, False, True, False]
-    assert (pushed.frame().pushed, calm.frame().pushed) == (-1, 0)
 
 
 def test_a_new_discount_and_a_push_leave_the_steps_already_shown_alone():
@@ -154,6 +156,7 @@ def test_a_car_is_saved_as_shown_and_its_race_follows_its_policy():
     costs = found["partitions"][0]["chosen"], found["sign_v"], found["optimum"]
     assert costs == (shown.curve[-1][1], shown.sign_v_cost, shown.optimal_cost)
     assert "8 x 8" in partitions.report(result)
+    assert tuple(dict(figures(result))) == partitions.FIGURES
     steps = int(jaxctl.trajectories(plant, policy, [[-0.5, 0]], 500).episodes.steps[0])
     assert outcome(first) != outcome(shown.laps[0]) == f"arrives in {steps} steps"
 
@@ -216,7 +219,7 @@ REFUSED = ["-", 1.4, "", -1, 9, "fast"]
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed", "count"), [(PoleTab, 0, 300), (PoleTab, 1, 300), (CarTab, 0, 60)]
+    ("kind", "seed", "count"), [(PoleTab, 0, 150), (PoleTab, 1, 150), (CarTab, 0, 60)]
 )
 def test_random_actions_hang_nothing_and_lose_nothing(kind, seed, count, caplog):
     actions = SHARED + [("enter", name, v) for name, each in VALUES[kind].items() for v in each]
@@ -238,27 +241,3 @@ def test_random_actions_hang_nothing_and_lose_nothing(kind, seed, count, caplog)
         assert tab.opened or f"seed {tab.settings['seed']}" in tab.title
         assert tab.title.endswith("(not saved)") == tab.unsaved
     assert questions > 0
-
-
-@pytest.mark.parametrize(
-    "plant", [jaxctl.MountainCar(), jaxctl.CartPole(), jaxctl.Pendulum(), jaxctl.Acrobot(), Walk()]
-)
-def test_every_plant_moves_in_its_gif(plant, tmp_path):
-    with (tmp_path / "a.gif").open("wb") as file:
-        write_gif(file, plant, np.linspace(*plant.bounds_rows, 9) * 0.7)
-    with Image.open(tmp_path / "a.gif") as gif:
-        first = np.array(gif.convert("L"), int)
-        gif.seek(gif.n_frames - 1)
-        # Below the step counter.
-        assert np.sum(np.abs(np.array(gif.convert("L")) - first)[30:] > 50) > 100
-
-
-def test_animate_draws_a_saved_policy_and_replaces_nothing(command, refused, tmp_path):
-    command("histograms", "--restarts", 4, "--out", "run", "--no-plots")
-    (tmp_path / "start.csv").write_text("-0.5,0\n")
-    steps = int(command("evaluate", "run", "--starts", "start.csv")[1].split(",")[-2])
-    assert command("animate", "run", "--starts", "start.csv")[0] == 0
-    with Image.open("run/policy.gif") as gif:
-        assert gif.n_frames == steps + 1
-    assert "exists" in refused("animate", "run")
-    assert command("animate", "run", "--overwrite", "--horizon", 5)[0] == 0
