@@ -176,10 +176,11 @@ def test_typing_during_a_run_applies_only_what_is_committed_and_valid(window, se
     says(page, "title", "seed 0 (not saved)")
 
 
-def test_an_unsaved_run_outlasts_a_question_a_reload_and_a_closed_window(window, server):
+def test_an_unsaved_run_outlasts_a_question_a_reload_and_a_closed_window(window, server, browser):
     page = window()
     press(page, "Train")
     press(page, "100x")
+    expect(page.get_by_role("button", name="100x", pressed=True)).to_be_visible()
     says(page, "progress", re.compile(r"Trial \d\d"))
     shown = pause(page)
     type_in(page, "Seed", "12")
@@ -193,7 +194,8 @@ def test_an_unsaved_run_outlasts_a_question_a_reload_and_a_closed_window(window,
     says(page, "progress", shown)
     page.close()
 
-    # The printed address finds the run again, but only while no window shows it.
+    # The printed address finds the run again, once the server has seen its window close.
+    assert any(browser.request.get(server.url).url == page.url for _ in range(200))
     page = window(server.url)
     says(page, "progress", shown)
     assert window(server.url).url != page.url
