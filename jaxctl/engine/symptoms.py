@@ -1,5 +1,6 @@
 """What sampled steps and random episodes reveal about a plant."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -84,13 +85,13 @@ def value_findings(plant: Plant, errors_only: bool) -> Iterator[Finding]:
         yield Finding(
             "error", "the plant draws numbers outside JAX, which get frozen; write noise(key)"
         )
-    seen = _sampled(_sample, plant)
+    seen = jax.device_get(_sampled(_sample, plant))
     if broken := [*_start_findings(plant, seen), *_not_finite(plant, seen)]:
         yield from broken
         return
     yield from _observations_outside(plant, seen)
     if not errors_only:
-        seen |= _sampled(_walks, plant)
+        seen |= jax.device_get(_sampled(_walks, plant))
         yield from _cost_findings(plant, seen)
         yield from _absurd_bounds(plant, seen)
 
@@ -100,8 +101,9 @@ def plant_digest(plant: Plant) -> str:
     return digest(_sample, plant, sample_keys()[0]) + str(plant.done_is_goal)
 
 
-def _sampled(function: Callable, plant: Plant) -> Arrays:
-    return jax.device_get(jax.jit(jax.vmap(function, (None, 0)))(plant, sample_keys()))
+@functools.partial(jax.jit, static_argnums=0)
+def _sampled(function: Callable, plant: Plant) -> dict[str, Array]:
+    return jax.vmap(function, (None, 0))(plant, sample_keys())
 
 
 def _outside(rows: np.ndarray, ends: tuple[Any, Any]) -> np.ndarray:

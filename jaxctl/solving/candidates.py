@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -25,7 +26,7 @@ from jaxctl.planning.mesh_policy import find_readout, tabulated
 from jaxctl.planning.value_iteration import growing_meshes
 from jaxctl.planning.value_policy import inputs_tried
 from jaxctl.plants.base import Plant
-from jaxctl.policies.base import Policy, as_theta
+from jaxctl.policies.base import Policy
 from jaxctl.policies.linear import LinearPolicy
 from jaxctl.policies.networks import RecurrentPolicy
 from jaxctl.policies.scaled import ScaledPolicy
@@ -112,6 +113,12 @@ def work_of_a_step(plant: Plant, policy: Policy, dtype: np.dtype) -> float:
     return total - 0.8 * noise_work(plant)
 
 
+@jax.jit
+def _first_thetas(plant: Plant, policy: Policy, seed: Array) -> Any:
+    keys = restart_keys(seed, jnp.arange(ROUNDS[0][0]))
+    return jax.vmap(lambda key: policy.initial_theta(plant, key))(keys)
+
+
 class _Round(Schedule):
     """Trains each row for its own number of further updates, which may be none."""
 
@@ -150,8 +157,7 @@ class Search(Candidate):
         self._horizon, self.agreed = horizon, False
         plant, (rows, _) = judge.training_plant, ROUNDS[0]
         self._kind, self._first_steps = policy, np.resize(first_steps, rows)
-        keys = restart_keys(np.uint32(judge.seed), np.arange(rows, dtype=np.uint32))
-        thetas = jax.jit(jax.vmap(lambda key: as_theta(policy.initial_theta(plant, key))))(keys)
+        thetas = _first_thetas(*cast_reals((plant, policy), judge.dtype), np.uint32(judge.seed))
         self._thetas = jax.tree.map(lambda leaf: np.array(leaf, judge.dtype), thetas)
         policy = policy.replace(theta=take(self._thetas, 0))
         self._size, self._step_work = (

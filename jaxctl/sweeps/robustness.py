@@ -91,7 +91,7 @@ def fixed_policy(study: Study) -> Policy:
 
 
 def collect_stress(chunk: Chunk) -> dict[str, np.ndarray]:
-    """With the names of an ordinary sweep's arrays. Nothing is chosen, so the test validates too."""
+    """With the names of an ordinary sweep's arrays. Nothing is chosen, so none are held out."""
     found = dict(chunk.training.reading.value)
     found["live_steps"], zeros = (
         found["live_steps"].astype(np.int64),

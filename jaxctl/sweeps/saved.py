@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -127,7 +127,7 @@ def _changed(plant: Plant) -> InputError:
 
 
 def _with_saved_ranges(loop: ClosedLoop, saved: list[float], paths: Collection[str]) -> Policy:
-    """The policy with the ranges that it was trained on, where the plant's code has changed them."""
+    """The policy with the ranges that it was trained on, which the plant's code has changed."""
     # What was saved holds for the first setting, and an axis may have moved it.
     if not isinstance(loop.policy, ScaledPolicy) or any(p.startswith("plant.") for p in paths):
         raise _changed(loop.plant)

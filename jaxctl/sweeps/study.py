@@ -103,7 +103,7 @@ class Study(Struct, name="study"):
             raise InputError(f"a Q-learner takes at most {MAX_ITERATIONS:,} steps")
         if self.steps and not self.online and self.steps < self.most_steps_per_update:
             raise InputError(
-                f"one update may take {self.most_steps_per_update:,} steps, which is over the budget "
+                f"one update may take {self.most_steps_per_update:,} steps, over the budget "
                 f"of {self.steps:,}; raise that, or give the learner fewer candidates or starts"
             )
         if max(self.validation_starts, self.test_starts) * self.horizon >= 2**32:

@@ -35,7 +35,7 @@ class Distribution(NamedTuple):
     shape_path: Float[Array, " size"]
     age: Int[Array, ""]
     cost: Float[Array, ""]
-    """The best candidate's, smoothed over some updates."""
+    """The median candidate's, smoothed over some updates."""
 
 
 class CMAESState(NamedTuple):
@@ -100,8 +100,8 @@ class CMAES(SearchLearner, name="cmaes"):
     ) -> CMAESState:
         ranks, now = ranks_of(costs) if ranks is None else ranks, state.now
         moves = ((thetas / jnp.asarray(self.scale)).reshape(len(costs), -1) - now.mean) / now.step
-        best = jnp.min(jnp.nan_to_num(costs, nan=jnp.inf)).astype(now.cost.dtype)
-        smoothed = jnp.where(jnp.isfinite(now.cost), 0.7 * now.cost + 0.3 * best, best)
+        usual = jnp.median(jnp.nan_to_num(costs, nan=jnp.inf)).astype(now.cost.dtype)
+        smoothed = jnp.where(jnp.isfinite(now.cost), 0.7 * now.cost + 0.3 * usual, usual)
         now = _adapted(now, moves, ranks)._replace(cost=smoothed)
         width, flat = now.step * jnp.abs(now.factor).max(), is_flat(ranks)
         size = self.step_size + jnp.abs(now.mean).max()
