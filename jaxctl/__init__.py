@@ -53,6 +53,7 @@ from jaxctl.policies.partitioned import PartitionedPolicy
 from jaxctl.policies.pid import PIDPolicy
 from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy
 from jaxctl.results import statistics
+from jaxctl.results.export import export
 from jaxctl.results.loading import load_policy
 from jaxctl.results.result import load
 from jaxctl.solving.solve import solve
@@ -114,6 +115,7 @@ __all__ = [
     "draw_starts",
     "energy_qsgd",
     "evaluate",
+    "export",
     "function_cost",
     "joint_qsgd",
     "learn",

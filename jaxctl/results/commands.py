@@ -18,6 +18,7 @@ COMMANDS = {
     "throughput": ("cli", "measure the speed of each plant, policy and learner on this machine"),
     "evaluate": ("cli", "run a saved run's best policy from each start in a file, and print CSV"),
     "animate": ("cli", "draw a saved run's best policy as a GIF"),
+    "export": ("cli", "write a saved run's best policy as a C header or a NumPy file"),
     "plot": ("cli", "redraw a saved run's figures"),
     "demo": ("cli", "serve the interactive page on 127.0.0.1"),
 }
