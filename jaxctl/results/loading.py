@@ -1,6 +1,6 @@
 """What a user takes away from a run: its best policy, with the plant that it drives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from jaxctl.core.errors import InputError
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
 from jaxctl.results.commands import COMMANDS, module_of
-from jaxctl.results.result import load
+from jaxctl.results.result import Result, load
 
 
 class Controller(NamedTuple):
@@ -27,10 +27,20 @@ def load_policy(
     Pass an instance where a field held code, such as a Flax module. `where` narrows a sweep to
     given values of its axes, as {"plant.gravity": 9.8}.
     """
-    result = load(folder)
-    command = result.summary["command"]
-    if command not in COMMANDS or not hasattr(module := module_of(command), "best_policy"):
+    return controller_of(load(folder), folder, classes, where)
+
+
+def has_policy(command: str) -> bool:
+    return command in COMMANDS and hasattr(module_of(command), "best_policy")
+
+
+def controller_of(
+    result: Result, folder: str | Path, classes: Sequence[Any], where: Mapping | None = None
+) -> Controller:
+    """Like `load_policy`, for a result that is already in memory."""
+    if not has_policy(command := result.summary["command"]):
         raise InputError(f"{folder} holds a `{command}` run, which has no policy")
+    module = module_of(command)
 
     def find_class(name: str) -> Any:
         name = name.rpartition(":")[2]
