@@ -55,6 +55,7 @@ from jaxctl.policies.switching import AffinePolicy, PolynomialPolicy
 from jaxctl.results import statistics
 from jaxctl.results.export import export
 from jaxctl.results.loading import load_policy
+from jaxctl.results.plots.episodes import plot_episodes
 from jaxctl.results.result import load
 from jaxctl.solving.solve import solve
 from jaxctl.sweeps.run import sweep
@@ -124,6 +125,7 @@ __all__ = [
     "load_policy",
     "lqr",
     "new_agents",
+    "plot_episodes",
     "region_starts",
     "rollout_cost",
     "score",

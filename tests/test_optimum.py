@@ -106,7 +106,7 @@ def test_partitions_close_most_of_the_gap_and_the_reference_agrees(command, tmp_
     assert found["optimum"] < arrays["test_cost"][1].min() < 1.008 * found["optimum"]
     theta = jaxctl.load_policy("run").policy.theta
     assert reference.car_steps(affine_control(theta, 8), starts).mean() < 1.008 * 47.03
-    assert len(list((tmp_path / "run").glob("*.png"))) == 3
+    assert len(list((tmp_path / "run").glob("*.png"))) == 4
 
 
 def test_a_saved_policy_is_near_the_optimum_in_the_real_environment(command):

@@ -22,7 +22,8 @@ FORMAT_1 = ROOT / "tests/fixtures/format1"
 def test_a_result_opens_draws_and_its_policy_still_works(name, steps, tmp_path):
     result = jaxctl.load(FORMAT_1 / name)
     plots.draw(result, tmp_path)
-    assert sorted(path.name for path in tmp_path.glob("*.png")) == sorted(result.summary["figures"])
+    drawn = {path.name for path in tmp_path.glob("*.png")}
+    assert drawn == {*result.summary["figures"], "episodes.png"}
     plant, policy, horizon = jaxctl.load_policy(FORMAT_1 / name)
     episodes = jaxctl.evaluate(plant, policy, jaxctl.draw_starts(plant, 1000), horizon)
     assert steps[0] <= np.asarray(episodes.steps).mean() <= steps[1]

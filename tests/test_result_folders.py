@@ -25,7 +25,7 @@ def test_a_different_run_is_refused_until_overwrite_is_given(command, refused, t
     assert command(*RUN, "--seed", 1, "--overwrite", "--no-plots")[0] == 0
     assert [path.name for path in (tmp_path / "run").glob("*.png")] == ["notes.png"]
     assert command("plot", "run")[0] == 0
-    assert len(list((tmp_path / "run").glob("*.png"))) == 4
+    assert len(list((tmp_path / "run").glob("*.png"))) == 5
 
 
 def test_an_input_file_counts_by_its_content(command, refused):

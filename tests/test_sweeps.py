@@ -92,7 +92,7 @@ def test_the_table_and_the_dataset_are_labelled(grid):
 
 def test_plot_redraws_every_figure(grid, command):
     figures = sorted(grid[1].glob("*.png"))
-    assert [figure.name for figure in figures] == ["curves.png", "heat_maps.png", "profiles.png"]
+    assert [figure.stem for figure in figures] == ["curves", "episodes", "heat_maps", "profiles"]
     for figure in figures:
         figure.unlink()
     assert command("plot", grid[1])[0] == 0 and all(figure.exists() for figure in figures)

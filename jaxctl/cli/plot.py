@@ -1,22 +1,18 @@
 """Redraw a saved run's figures."""
 
-from pathlib import Path
-
+from jaxctl.cli.saved import SavedRunFlags
 from jaxctl.core.errors import InputError
-from jaxctl.core.fields import setting
+from jaxctl.core.user_code import import_class
 from jaxctl.results import plots
-from jaxctl.results.config import Flags
 from jaxctl.results.result import load
 
-
-class Config(Flags):
-    folder: Path = setting(help="a finished run's folder")
+Config = SavedRunFlags
 
 
 def main(config: Config) -> None:
-    result = load(config.folder)
+    result, classes = load(config.folder), list(map(import_class, config.classes))
     try:
-        plots.draw(result, config.folder)
+        drawn = plots.draw(result, config.folder, classes)
     except (KeyError, ImportError) as error:
         raise InputError(f"{config.folder} does not hold a whole run: {error!r}") from None
-    print(f"Drew {', '.join(result.summary['figures'])} in {config.folder}")
+    print(f"Drew {', '.join(drawn)} in {config.folder}")

@@ -11,11 +11,12 @@ import jax
 import numpy as np
 import optax
 
-from jaxctl.core.struct import field_values
+from jaxctl.core.struct import Struct, field_values
 from jaxctl.engine.checkpoints import Checkpoints
 from jaxctl.results import folder, plots
 from jaxctl.results.config import Config
 from jaxctl.results.labelled import write_table
+from jaxctl.results.loading import has_policy
 from jaxctl.results.result import (
     FORMAT_VERSION,
     Result,
@@ -31,12 +32,15 @@ def run_experiment(
     figures: Sequence[str],
     inputs: Sequence[np.ndarray] = (),
     exports: Sequence[str] = (),
+    made_of: Callable[[Result], Any] = lambda _: (),
 ) -> Result:
     """Run `compute` for `config`, and save it.
 
     `inputs` is whatever was read from files. `exports` are further files: NAME.npy for one of the
-    arrays, or a .csv for a sweep's table.
+    arrays, or a .csv for a sweep's table. `made_of(result)` holds, at any depth, the plant, policy
+    and learner behind the best policy. Drawing it at work needs those of the user's own classes.
     """
+    figures = [*figures, *[plots.EPISODES] * has_policy(command)]
     identity = identity_of(command, config, inputs)
     out = folder_of(command, config, inputs)
     files = [*(figures if config.plots else ()), *exports]
@@ -52,8 +56,14 @@ def run_experiment(
                 else:
                     np.save(file, result.arrays[Path(name).stem])
         if config.plots:
-            plots.draw(result, out)
+            plots.draw(result, out, _structs_in(made_of(result)))
     return result
+
+
+def _structs_in(tree: Any) -> list[Struct]:
+    leaves = jax.tree.leaves(tree, lambda node: isinstance(node, Struct))
+    outer = [leaf for leaf in leaves if isinstance(leaf, Struct)]
+    return outer + [inner for each in outer for inner in _structs_in(field_values(each))]
 
 
 def run_unsaved(
