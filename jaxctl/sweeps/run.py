@@ -183,6 +183,9 @@ class _Sweep:
         }
         return Result(summary | {"findings": assess(study, self._labels, arrays)}, arrays)
 
+    def best_study(self, result: Result) -> Study:
+        return min(self._groups, key=lambda group: result.arrays["rank"][group.place].min()).study
+
 
 def run_sweep(study: Study, axes: Axes, settings: SweepSettings, save: bool) -> Result:
     rows = settings.restarts * math.prod(map(len, axes.values()))
@@ -208,4 +211,5 @@ def run_sweep(study: Study, axes: Axes, settings: SweepSettings, save: bool) -> 
     with sharing(identity_of("sweep", config, inputs), work.compute) as compute:
         if not save or jax.process_index() > 0:
             return run_unsaved("sweep", config, compute, inputs)
-        return run_experiment("sweep", config, compute, figures, inputs, ["restarts.csv"])
+        exports = ["restarts.csv"]
+        return run_experiment("sweep", config, compute, figures, inputs, exports, work.best_study)
