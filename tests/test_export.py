@@ -102,7 +102,7 @@ def normal(*shape, seed=0):
 
 def shaken(plant, policy, scale=0.5):
     """The policy with random parameters."""
-    theta = policy.initial_theta(plant, jax.random.key(0))
+    theta = policy.initial_theta(plant, KEY)
     return policy.replace(theta=jax.tree.map(lambda leaf: scale * normal(*leaf.shape), theta))
 
 
@@ -127,7 +127,7 @@ class Network(jaxctl.Policy):
 
 CAR, POLE, PENDULUM = jaxctl.MountainCar(), jaxctl.CartPole(), jaxctl.Pendulum()
 MESH = jaxctl.Mesh(*CAR.bounds, (7, 5))
-PRIOR = (0.0, 10.0)
+PRIOR, KEY = (0.0, 10.0), jax.random.key(0)
 POLICIES = {
     "energy": lambda: (CAR, jaxctl.EnergyPolicy((100.0, 0.3))),
     "threshold": lambda: (CAR, jaxctl.ThresholdPolicy((-0.7,))),
@@ -261,7 +261,7 @@ def reductions(x):
         (grid.cumsum(1), lax.cummax(x, reverse=True), jnp.linalg.norm(x)),
         (jnp.searchsorted(np.float32([-1, 0, 0.5]), x), jnp.interp(x, np.arange(4.0), normal(4))),
         # What depends on no observation may use any operation.
-        (x[:3] @ jnp.linalg.inv(weights[0, :, :3]), x * jax.random.normal(jax.random.key(0), 6)),
+        (x[:3] @ jnp.linalg.inv(weights[0, :, :3]), x * jax.random.normal(KEY, 6)),
     )
 
 
@@ -311,12 +311,23 @@ def test_a_large_layer_is_a_loop(tmp_path):
     assert lines_of_code(500) == lines_of_code(5)
 
 
+def test_a_long_calculation_shares_a_few_working_arrays(tmp_path):
+    def chain(x):
+        for _ in range(30):
+            x = x * x[::-1]
+        return x
+
+    text = jaxctl.export(Echo(), Function(function=chain), tmp_path / "law.h").read_text()
+    assert text.count("[6];") == 2
+
+
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
         (lambda x: jnp.sort(x), r"operation `sort`, which the policy uses at .*test_export.py"),
         (lambda x: x.astype(jnp.float16) * 3, "float16"),
         (lambda x: jax.random.normal(jax.random.key(x[0].astype(int))), "random_seed"),
+        (lambda x: lax.map(lambda key: x * jax.random.normal(key), KEY[None]), "random_bits"),
         (lambda x: x if x[0] > 0 else -x, r"TracerBoolConversionError.*test_export.py"),
         (lambda x: x[6], "IndexError"),
     ],

@@ -5,20 +5,17 @@ import functools
 import itertools
 import math
 import re
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxctl.core.errors import InputError
 from jaxctl.results.export.language import Array, Language, grouped
+from jaxctl.results.export.statements import VARIABLE, Statement, as_text, pruned, share_arrays
 
 Index = Sequence[int | str]
 """A number or an expression for each axis."""
 BOOL, INT = np.dtype(bool), np.dtype(np.int32)
-# A variable is $number$ until it is known which ones are needed.
-_VARIABLE = re.compile(r"\$\d+\$")
 
 
 class Value(NamedTuple):
@@ -49,13 +46,6 @@ class Value(NamedTuple):
         return self.at(["i" if size > 1 else 0 for size in self.shape])
 
 
-class _Statement(NamedTuple):
-    target: str
-    text: str
-    body: list["_Statement"] | None = None
-    problem: str = ""
-
-
 def plus(*terms: int | str) -> int | str:
     number = sum(int(term) for term in terms if not isinstance(term, str))
     texts = [term for term in terms if isinstance(term, str)]
@@ -84,7 +74,7 @@ class Program:
         self.language = language
         self.origins: list[Any] = []
         """Where the operation under way was traced, and the calls around it, outermost first."""
-        self._statements: list[_Statement] = []
+        self._statements: list[Statement] = []
         self._names = (f"${number}$" for number in itertools.count())
         self._labels: dict[str, str] = {}
         self._tables: dict[tuple[str, bytes], Array] = {}
@@ -125,7 +115,7 @@ class Program:
     def declare(self, shape: tuple[int, ...], dtype: np.dtype) -> Value:
         name = next(self._names)
         if text := self.language.declare(name, dtype, math.prod(shape)):
-            self._statements.append(_Statement(name, text))
+            self._statements.append(Statement(name, text, declares=math.prod(shape) > 1))
         return variable(name, shape, dtype)
 
     def write(self, target: Value, value: Value, place: Callable[[Index], Index] = tuple) -> None:
@@ -133,7 +123,7 @@ class Program:
         if value.size:
             index, counters = self._counters(value.shape)
             text = f"{target.at(place(index))} = {value.at(index)}{self.language.end}"
-            self._statements.append(_Statement(target.name, self.language.for_each(counters, text)))
+            self._statements.append(Statement(target.name, self.language.for_each(counters, text)))
 
     def write_all(self, targets: Sequence[Value], values: Sequence[Value]) -> None:
         """All at once: each value is read before any target changes."""
@@ -156,7 +146,7 @@ class Program:
         if value.size == 1:
             copy = variable(name := next(self._names), value.shape, value.dtype)
             text = self.language.define(name, value.dtype, value.text)
-            self._statements.append(_Statement(name, text))
+            self._statements.append(Statement(name, text))
         else:
             copy = self.mutable(value)
         self._labels[copy.name] = label
@@ -169,14 +159,14 @@ class Program:
     def refuse(self, problem: str, operands: Sequence[Value], result: Any) -> Value:
         """A value that cannot be computed. That is an error only if something needs it."""
         reads = " ".join(x.text for x in operands if x.known is None)
-        self._statements.append(_Statement(name := next(self._names), reads, problem=problem))
+        self._statements.append(Statement(name := next(self._names), reads, problem=problem))
         return variable(name, result.shape, result.dtype)
 
     @contextlib.contextmanager
     def block(self, kind: str, *words: Any) -> Iterator[None]:
         outer, self._statements = self._statements, []
         yield
-        outer.append(_Statement("", self.language.blocks[kind].format(*words), self._statements))
+        outer.append(Statement("", self.language.blocks[kind].format(*words), self._statements))
         self._statements = outer
 
     @contextlib.contextmanager
@@ -197,43 +187,11 @@ class Program:
 
     def finish(self) -> tuple[str, list[Array]]:
         """The statements that the input or the memory depends on, and the tables that they read."""
-        needed: set[str] = set()
-        # A loop can need what it computes later, so one pass backwards is not enough.
-        for before in iter(lambda: len(needed), None):
-            kept = _prune(self._statements, needed)
-            if len(needed) == before:
-                break
-        text = self._text(kept)
-        tables = [table for table in self._tables.values() if table.name in needed]
+        text = as_text(share_arrays(pruned(self._statements)), self.language.close)
+        used, numbers = dict.fromkeys(VARIABLE.findall(text)), itertools.count(1)
+        tables = [table for table in self._tables.values() if table.name in used]
         names = {t.name: f"{self.language.prefix}table{n}" for n, t in enumerate(tables, 1)}
-        numbers = itertools.count(1)
-        for name in _VARIABLE.findall(text):
-            if name not in names:
-                names[name] = self._labels.get(name) or f"v{next(numbers)}"
-        text = _VARIABLE.sub(lambda found: names[found[0]], text)
+        for name in used:
+            names[name] = names.get(name) or self._labels.get(name) or f"v{next(numbers)}"
+        text = VARIABLE.sub(lambda found: names[found[0]], text)
         return text, [table._replace(name=names[table.name]) for table in tables]
-
-    def _text(self, statements: list[_Statement]) -> str:
-        lines = []
-        for statement in statements:
-            if statement.problem:
-                raise InputError(statement.problem)
-            lines.append(statement.text)
-            if statement.body:
-                lines += [textwrap.indent(self._text(statement.body), "    "), self.language.close]
-        return "\n".join(filter(None, lines))
-
-
-def _prune(statements: list[_Statement], needed: set[str]) -> list[_Statement]:
-    """Keep what writes a `needed` variable, the input or the memory. What that reads is needed."""
-    kept = []
-    for statement in reversed(statements):
-        if statement.body is None:
-            keep = statement.target in needed or not _VARIABLE.fullmatch(statement.target)
-        else:
-            statement = statement._replace(body=_prune(statement.body, needed))
-            keep = bool(statement.body)
-        if keep:
-            kept.append(statement)
-            needed.update(_VARIABLE.findall(statement.text))
-    return kept[::-1]

@@ -52,7 +52,8 @@ def translate(program: Program, traced: Any, arguments: Sequence[Value]) -> list
 
 def known(program: Program, array: Any, source: str = "") -> Value:
     if isinstance(array, jax.Array) and is_key(array):
-        return program.constant(array, source)
+        # Only an operation that is refused can read a key at run time.
+        return Value(array.shape, array.dtype, lambda _: "key", known=array)
     return program.constant(np.asarray(array, jax.dtypes.result_type(array)), source)
 
 
