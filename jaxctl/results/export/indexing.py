@@ -28,23 +28,27 @@ def view(x: Value, shape: Sequence[int], place: Callable[[Index], Index]) -> Val
     return Value(tuple(shape), x.dtype, lambda index: x.at(place(index)), x.computed)
 
 
+def _still_known(result: Value, x: Value, move: Callable[[np.ndarray], Any]) -> Value:
+    """A row of a table, or a table repeated, is a constant that needs no table of its own."""
+    if x.known is None:
+        return result
+    return result._replace(known=np.asarray(move(x.known)), source=x.source)
+
+
 def broadcast_in_dim(
     program: Program, x: Value, *, shape: Shape, broadcast_dimensions: Sequence[int], **_: Any
 ) -> Value:
     source = program.stored(x) if math.prod(shape) > x.size else x
     axes = list(zip(broadcast_dimensions, x.shape, strict=True))
     spread = view(source, shape, lambda index: [index[axis] if n > 1 else 0 for axis, n in axes])
-    if not isinstance(x.known, np.ndarray):
-        return spread
-    # It stays a view of the smaller table.
-    padded = x.known.reshape([dict(axes).get(axis, 1) for axis in range(len(shape))])
-    return spread._replace(known=np.broadcast_to(padded, shape), source=x.source)
+    padded = [dict(axes).get(axis, 1) for axis in range(len(shape))]
+    return _still_known(spread, x, lambda known: np.broadcast_to(known.reshape(padded), shape))
 
 
 def reshape(program: Program, x: Value, *, shape: Shape, dimensions: Any = None, **_: Any) -> Value:
     if dimensions is not None:
         x = _transpose(program, x, permutation=dimensions)
-    if x.name and dimensions is None and x.size > 1:
+    if x.name and x.size > 1:
         return variable(x.name, shape, x.dtype)
     if [size for size in x.shape if size > 1] == [size for size in shape if size > 1]:
 
@@ -52,7 +56,7 @@ def reshape(program: Program, x: Value, *, shape: Shape, dimensions: Any = None,
             long = (at for at, size in zip(index, shape, strict=True) if size > 1)
             return [next(long) if size > 1 else 0 for size in x.shape]
 
-        return view(x, shape, same)
+        return _still_known(view(x, shape, same), x, lambda known: known.reshape(shape))
 
     def unravelled(index: Index) -> Index:
         if isinstance(place := flat(index, shape), int):
@@ -70,18 +74,12 @@ def _transpose(_: Program, x: Value, *, permutation: Sequence[int], **__: Any) -
 
 
 def _slice(
-    program: Program, x: Value, *, shape: Shape, start_indices: Index, strides: Any = None, **_: Any
+    _: Program, x: Value, *, shape: Shape, start_indices: Shape, limit_indices: Shape, strides: Any
 ) -> Value:
-    axes: list[Any] = list(zip(start_indices, strides or [1] * len(shape), strict=True))
-    if isinstance(x.known, np.ndarray) and not any(isinstance(at, str) for at in start_indices):
-        # Asking JAX would compile a program for each weight of a linear rule.
-        rest = x.known[tuple(slice(first, None, step) for first, step in axes)]
-        return program.constant(np.asarray(rest[tuple(map(slice, shape))]), x.source)
-    return view(
-        x,
-        shape,
-        lambda index: [plus(times(i, step), at) for i, (at, step) in zip(index, axes, strict=True)],
-    )
+    steps = strides or [1] * len(shape)
+    part = view(x, shape, lambda index: _from(start_indices)(list(map(times, index, steps))))
+    where = tuple(map(slice, start_indices, limit_indices, steps))
+    return _still_known(part, x, lambda known: known[where])
 
 
 def _rev(_: Program, x: Value, *, dimensions: Sequence[int], **__: Any) -> Value:
@@ -130,7 +128,7 @@ def _corner(program: Program, x: Value, starts: Sequence[Value], window: Shape) 
 
 
 def _dynamic_slice(program: Program, x: Value, *starts: Value, shape: Shape, **_: Any) -> Value:
-    return _slice(program, x, shape=shape, start_indices=_corner(program, x, starts, shape))
+    return view(x, shape, _from(_corner(program, x, starts, shape)))
 
 
 def _dynamic_update_slice(

@@ -48,7 +48,7 @@ def pruned(statements: list[Statement]) -> list[Statement]:
 
 
 def share_arrays(block: list[Statement], renamed: dict[str, str] | None = None) -> list[Statement]:
-    """An array takes the room of a like one that is finished with, so that the stack stays small."""
+    """An array takes the room of a like one that is no longer needed, to keep the stack small."""
     renamed, kept = dict(renamed or {}), []
     last = {name: place for place, each in enumerate(block) for name in _mentioned(each)}
     # For each declaration without its name: the arrays that it made, and the last use of each.

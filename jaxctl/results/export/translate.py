@@ -21,6 +21,8 @@ _CALLS = """
     remat2
 """.split()  # noqa: SIM905
 _IDENTITIES = ("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient")
+# These give a constant a new index, where JAX would compile a program and make another table.
+_KEEP_CONSTANTS = ("broadcast_in_dim", "slice", "squeeze", "unstack")
 
 
 def translate(program: Program, traced: Any, arguments: Sequence[Value]) -> list[Value]:
@@ -94,8 +96,7 @@ def _apply(program: Program, equation: Any, operands: list[Value]) -> list[Value
     if not any(result.size for result in results):
         return [program.constant(np.zeros(each.shape, each.dtype)) for each in results]
     fixed = all(x.known is not None for x in operands) and not equation.effects
-    # These two keep their results known, at less cost.
-    if fixed and (name not in ("slice", "broadcast_in_dim") or is_key(results[0])):
+    if fixed and (name not in _KEEP_CONSTANTS or is_key(results[0])):
         return _folded(program, equation, operands)
     odd = [each.dtype for each in results if each.dtype.name not in program.language.types]
     if odd and not fixed:
