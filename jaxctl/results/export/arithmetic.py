@@ -24,6 +24,11 @@ def elementwise(program: Program, name: str, operands: Sequence[Value], result: 
     if name in ("pow", "mul"):
         operands = [convert(program, x, result.dtype) for x in operands]
     operands = [_operand(program, x, result.shape) for x in operands]
+    neutral = 1 if name == "mul" else 0
+    if name in ("add", "sub", "mul") and _always(operands[1], neutral):
+        return operands[0]
+    if name in ("add", "mul") and _always(operands[0], neutral):
+        return operands[1]
     if name == "select_n":
         which, no, yes = operands
         if _always(which, True) or _always(which, False):

@@ -18,6 +18,7 @@ from jaxctl.results.export.language import (
 )
 
 _USE = """\
+How to call it:
     {name}_memory memory;
     {name}_reset(&memory);                    // before each episode
     {name}_act(&memory, observation, input);  // at each step

@@ -60,6 +60,7 @@ def source_code(plant: Plant, policy: Policy, language: Language) -> str:
     if _layout(first) != _layout(later):
         raise InputError(f"begin gives a memory of {_layout(first)}, but step {_layout(later)}")
 
+    policy = loop.bind({}).policy
     program, names = Program(language), interface.observed_names(plant, policy)
     settings = [
         known(program, leaf, jax.tree_util.keystr(path).lstrip("."))

@@ -18,6 +18,7 @@ from jaxctl.results.export.language import (
 )
 
 _USE = """\
+How to call it:
     controller = Controller()
     controller.reset()           # before each episode
     u = controller(observation)  # at each step"""
