@@ -62,10 +62,8 @@ def known(program: Program, array: Any, source: str = "") -> Value:
 def _name(equation: Any, operands: Sequence[Value]) -> str:
     """The primitive's name, or another where its parameters or dtypes change what it does."""
     name, params = equation.primitive.name.replace("-", "_"), equation.params
-    kind, dtype = (
-        getattr(operands and operands[0].dtype, "kind", ""),
-        equation.outvars[0].aval.dtype,
-    )
+    kind = getattr(operands[0].dtype, "kind", "key") if operands else ""
+    dtype = equation.outvars[0].aval.dtype
     variants = {
         ("select_n", kind != "b"): "select_by_number",
         ("round", params.get("rounding_method") == 0): "round_away",
