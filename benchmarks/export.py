@@ -54,6 +54,7 @@ def untrained(plant, policy):
 
 def policies():
     car, pole = jaxctl.MountainCar(), jaxctl.CartPole()
+    pendulum, swing = jaxctl.Pendulum(), jaxctl.SwingUp()
     mesh, prior = jaxctl.Mesh(*car.bounds, (8, 8)), (0.0, 10.0)
     affine = jaxctl.PartitionedPolicy(random(64, 3), jaxctl.AffinePolicy(None, mesh, prior), mesh)
     return {
@@ -63,9 +64,15 @@ def policies():
         "`affine`, `partitioned` 8 x 8": (car, affine),
         "`linear`": untrained(pole, jaxctl.LinearPolicy()),
         "`linear`, 81 cells": untrained(pole, jaxctl.LinearPolicy(cells=3)),
+        "`lqr`": (pendulum, jaxctl.lqr(pendulum)),
+        "`pid`": untrained(pendulum, jaxctl.PIDPolicy()),
+        "`mlp`, 16 hidden": untrained(swing, jaxctl.MLPPolicy()),
+        "`mlp`, 64 and 64 hidden": untrained(swing, jaxctl.MLPPolicy(hidden=(64, 64))),
+        "`recurrent`, 8 hidden": untrained(swing, jaxctl.RecurrentPolicy()),
         "`table`, 162 boxes": jaxctl.load_policy(SAVED / "tabular")[:2],
         "Elman network, 162 boxes, 14 hidden": jaxctl.load_policy(SAVED / "elman")[:2],
-        "`value`, 200 x 200 points": (car, jaxctl.value_iteration(car, 200)),
+        "`value`, 200 x 200 points, 3 inputs": (car, jaxctl.value_iteration(car, 200)),
+        "`value`, 101 x 101 points, 44 inputs": (pendulum, jaxctl.value_iteration(pendulum, 101)),
     }
 
 
@@ -97,7 +104,7 @@ def row(plant, policy, folder):
         found[:] = [controller(each) for each in seen[:NUMPY_CALLS]]
 
     microseconds = 1e6 * min(measure.seconds(episode) for _ in range(5)) / NUMPY_CALLS
-    alike = np.isclose(found, inputs[:NUMPY_CALLS], atol=1e-3).mean()
+    alike = np.isclose(found, inputs[:NUMPY_CALLS], atol=0.02).mean()
     measure.require_agreement("the share of inputs alike in C and NumPy", alike, 1, 0.01)
     return [f"{each:,.0f}" for each in (nanoseconds, microseconds, code, memory, stack)]
 

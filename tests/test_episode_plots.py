@@ -35,7 +35,9 @@ def test_the_lines_are_the_episodes_and_end_where_they_do():
 
 def test_each_component_of_an_input_has_a_panel_and_a_seed_decides_the_noise():
     def drawn(seed):
-        figure = jaxctl.plot_episodes(Walk(), "linear", np.zeros((1, 2)), 5, seed)
+        figure = jaxctl.plot_episodes(
+            jaxctl.Delayed(Walk(), 2), "linear", np.zeros((1, 2)), 5, seed
+        )
         assert [panel.get_ylabel() for panel in figure.axes] == ["x0", "x1", "input 0", "input 1"]
         return figure.axes[0].lines[0].get_ydata().tolist()
 
@@ -79,16 +81,16 @@ def test_a_released_folder_gains_the_figure(command, tmp_path):
 
 
 class Network(jaxctl.Policy):
-    module: nn.Module = nn.Dense(2)
+    module: nn.Module = nn.Dense(1)
 
     def initial_theta(self, plant, key):
         return self.module.init(key, jnp.zeros(2))
 
     def act(self, observation):
-        return self.module.apply(self.theta, observation)
+        return self.module.apply(self.theta, jnp.stack(observation))
 
 
-LAYERS = nn.Sequential((nn.Dense(3), nn.tanh, nn.Dense(2)))
+LAYERS = nn.Sequential((nn.tanh, nn.Dense(1)))
 LATER = """
 import test_episode_plots as earlier
 class Network(earlier.Network):
@@ -99,13 +101,13 @@ class Network(earlier.Network):
 def test_a_run_draws_its_own_classes_and_later_needs_them_named(command, capsys, tmp_path):
     figure = tmp_path / "run/episodes.png"
     # No folder can hold this module, so only the run's own instance can act.
-    result = jaxctl.sweep(Walk(), policy=Network(module=LAYERS), out="run", **SWEEP)
+    result = jaxctl.sweep("mountain_car", policy=Network(module=LAYERS), out="run", **SWEEP)
     assert figure.exists() and figure.name in result.summary["figures"], capsys.readouterr().err
     first = figure.read_bytes()
     figure.unlink()
     status, out, err = command("plot", "run")
     assert status == 0 and "curves.png" in out and figure.name not in out and not figure.exists()
-    assert "add --classes FILE.py:Walk" in err
+    assert "add --classes FILE.py:Network" in err
     (tmp_path / "mine.py").write_text(LATER)
-    command("plot", "run", "--classes", ROOT / "tests/plants.py:Walk", "mine.py:Network")
+    command("plot", "run", "--classes", "mine.py:Network")
     assert figure.read_bytes() == first

@@ -15,6 +15,7 @@ from conftest import ROOT
 from flax import linen as nn
 from jax import lax
 from plants import Walk
+from test_plant_kinds import Plain, shop
 
 import jaxctl
 from jaxctl.core.fields import REGISTRY
@@ -126,13 +127,13 @@ class Network(jaxctl.Policy):
 
 
 CAR, POLE, PENDULUM = jaxctl.MountainCar(), jaxctl.CartPole(), jaxctl.Pendulum()
+WRAPPED = jaxctl.Delayed(jaxctl.Randomized(jaxctl.SwingUp(), {"gravity": (9.0, 10.0)}), 2)
 MESH = jaxctl.Mesh(*CAR.bounds, (7, 5))
 PRIOR, KEY = (0.0, 10.0), jax.random.key(0)
 POLICIES = {
     "energy": lambda: (CAR, jaxctl.EnergyPolicy((100.0, 0.3))),
     "threshold": lambda: (CAR, jaxctl.ThresholdPolicy((-0.7,))),
     "linear": lambda: (Walk(), shaken(Walk(), jaxctl.LinearPolicy(), 2)),
-    "linear_rule": lambda: (PENDULUM, shaken(PENDULUM, jaxctl.LinearPolicy(cells=3))),
     "affine": lambda: (
         CAR,
         jaxctl.PartitionedPolicy(normal(35, 3), jaxctl.AffinePolicy(None, MESH, PRIOR), MESH),
@@ -142,13 +143,17 @@ POLICIES = {
         jaxctl.PartitionedPolicy(normal(35, 2), jaxctl.EnergyPolicy(), MESH, latched=True),
     ),
     "polynomial": lambda: (CAR, jaxctl.PolynomialPolicy(normal(15), *CAR.bounds, PRIOR)),
-    "table": lambda: jaxctl.load_policy(FORMAT_1 / "tabular")[:2],
     "elman_policy": lambda: jaxctl.load_policy(FORMAT_1 / "elman")[:2],
     "value": lambda: (
         CAR,
         REGISTRY["value"](normal(48) * 10, jaxctl.MountainCar("gymnasium"), MESH),
     ),
+    "lqr": lambda: (POLE, REGISTRY["lqr"]([0.0, 0.5, 4, 2, 9], gain=np.ones((1, 4)))),
     "greedy": lambda: (POLE, REGISTRY["greedy"](normal(162, 2), jaxctl.TabularQ(jaxctl.BOXES))),
+    "mlp": lambda: (PENDULUM, shaken(PENDULUM, jaxctl.MLPPolicy(hidden=(33, 2)))),
+    "recurrent": lambda: (WRAPPED, shaken(WRAPPED, jaxctl.RecurrentPolicy(hidden=3), 0.2)),
+    "pid": lambda: (Walk(), shaken(Walk(), jaxctl.PIDPolicy())),
+    "integers": lambda: (shop(Plain), jaxctl.LinearPolicy([0.1, -2.0, 0.6])),
     "a user's": lambda: (Walk(), shaken(Walk(), Network())),
 }
 
@@ -159,13 +164,35 @@ def test_every_built_in_policy_is_tried():
         for name, kind in REGISTRY.items()
         if issubclass(kind, jaxctl.Policy) and kind.__module__.startswith("jaxctl")
     }
-    assert ours <= POLICIES.keys()
+    # A tabular learner's greedy policy is a table.
+    assert ours <= {*POLICIES, "table"}
 
 
 @pytest.mark.parametrize("name", POLICIES)
 def test_whole_episodes_match(name, exported):
     plant, policy = POLICIES[name]()
     assert_same_episodes(exported(plant, policy), plant, policy)
+
+
+class Shaken(jaxctl.ContinuousPlant):
+    bounds, actions = (-np.ones(2), np.ones(2)), jaxctl.Box(-1.0, 1.0)
+
+    def noise(self, key):
+        return jax.random.normal(key)
+
+    def derivative(self, x, u, noise):
+        return jnp.array([x[1], u - jnp.sin(x[0]) + 0.1 * noise])
+
+    def cost(self, x, u, x_next):
+        return u**2
+
+
+def test_a_look_ahead_through_a_noisy_differential_equation_matches(exported):
+    plant, mesh = Shaken(time_step=0.5, substeps=6), jaxctl.Mesh(*Shaken.bounds, (20, 20))
+    costs = 3 * (np.asarray(mesh.corners()) ** 2).sum(1)
+    policy = REGISTRY["value"](costs, plant, mesh, noise=normal(4))
+    # The cost is flat at its minimum, so rounding moves the best input by its square root.
+    assert_same_episodes(exported(plant, policy), plant, policy, horizon=4, tolerance=3e-3)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import numpy as np
 
 from jaxctl.core.backend import checking_indices
 from jaxctl.core.errors import InputError
-from jaxctl.core.trees import cast_reals
+from jaxctl.core.trees import as_pytree, cast_reals
 from jaxctl.engine.episodes import ClosedLoop
 from jaxctl.plants.base import Plant
-from jaxctl.plants.inputs import nearest_input
 from jaxctl.policies.base import Policy, theta_of
 from jaxctl.results.export import interface
 from jaxctl.results.export.arithmetic import convert
@@ -25,15 +24,13 @@ _REAL = np.dtype(np.float32)
 def _observe(loop: ClosedLoop) -> Any:
     loop = loop.bind({})
     x = loop.plant.to_state(jnp.zeros(loop.plant.state_size))
-    return jax.tree.map(jnp.asarray, loop.policy.observe(loop.plant, x))
+    return jax.tree.map(jnp.asarray, as_pytree(loop.policy.observe(loop.plant, x)))
 
 
 def _step(loop: ClosedLoop, memory: Any, observation: Any) -> tuple[Any, jax.Array]:
     loop = loop.bind({})
     memory, u = loop.policy.step(memory, observation)
-    if type(loop.plant).actions is not Plant.actions:
-        u = nearest_input(loop.plant.actions, u)
-    return memory, jnp.asarray(u)
+    return memory, jnp.asarray(loop.plant.allowed(u))
 
 
 def _begin(loop: ClosedLoop, observation: Any) -> Any:
@@ -60,8 +57,8 @@ def source_code(plant: Plant, policy: Policy, language: Language) -> str:
     if _layout(first) != _layout(later):
         raise InputError(f"begin gives a memory of {_layout(first)}, but step {_layout(later)}")
 
-    policy = loop.bind({}).policy
-    program, names = Program(language), interface.observed_names(plant, policy)
+    program = Program(language)
+    names, about = interface.describe(plant, loop.bind({}).policy, seen)
     settings = [
         known(program, leaf, jax.tree_util.keystr(path).lstrip("."))
         for path, leaf in jax.tree.leaves_with_path(loop)
@@ -75,7 +72,6 @@ def source_code(plant: Plant, policy: Policy, language: Language) -> str:
     program.write(_buffer("input", 0, wanted.shape, wanted.dtype), wanted)
     program.write_all([old for old, _ in kept], [new for _, new in kept])
     body, tables = program.finish()
-    about = interface.describe(plant, policy, names)
     return language.file(Parts(about, tables, fields, len(names), np.zeros(u.shape, u.dtype), body))
 
 

@@ -9,12 +9,11 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxctl.core.box import Box
 from jaxctl.core.fields import resolve
 from jaxctl.core.ranges import require_count
-from jaxctl.core.trees import host_row
 from jaxctl.engine.evaluate import Trajectories, draw_starts, trajectories
 from jaxctl.plants.base import Plant
+from jaxctl.plants.inputs import input_ranges
 from jaxctl.policies.base import Policy
 from jaxctl.results.colours import COLOURS, GREY
 
@@ -65,14 +64,15 @@ def figure_of(plant: Plant, policy: Policy, paths: Trajectories) -> "Figure":
 
     states = _drawable(paths.states)
     inputs = _drawable(paths.inputs).reshape(*paths.inputs.shape[:2], -1)
-    count = inputs.shape[-1]
-    state_names = plant.variable_names[:_MOST_STATES]
+    # A wrapper's own variables come last, and are only random constants or copies of the input.
+    count, inner = inputs.shape[-1], plant.unwrapped
+    state_names = inner.variable_names[:_MOST_STATES]
     names = (
         state_names + [f"input {k}" if count > 1 else "input" for k in range(count)][:_MOST_INPUTS]
     )
-    title = f"{type(policy).__name__} on {type(plant).__name__}"
-    if len(names) < plant.state_size + count:
-        title += f": {len(names)} of {plant.state_size + count} states and inputs"
+    title = f"{type(policy).__name__} on {type(inner).__name__}"
+    if len(names) < inner.state_size + count:
+        title += f": {len(names)} of {inner.state_size + count} states and inputs"
     with matplotlib.rc_context(SETTINGS):
         labels = [tick_text(textwrap.fill(name.replace("_", " "), 16)) for name in names]
         figure, axes = _layout(title, labels, len(states))
@@ -89,8 +89,9 @@ def figure_of(plant: Plant, policy: Policy, paths: Trajectories) -> "Figure":
                 # An input holds until the next step.
                 held = np.append(values, values[-1:])
                 panel.plot(held, drawstyle="steps-post", alpha=0.7, **look)
-        for panel, ends in zip(input_axes, _limits(plant), strict=False):
-            for limit in filter(np.isfinite, ends):
+        limits = input_ranges(plant.actions) if type(plant).actions is not Plant.actions else []
+        for panel, ends in zip(input_axes, limits, strict=False):
+            for limit in filter(math.isfinite, map(float, ends)):
                 panel.axhline(limit, color=GREY, linestyle="--", linewidth=0.8, zorder=1)
         # Beyond that, colours repeat and would name no one episode.
         if len(states) <= len(COLOURS):
@@ -102,16 +103,6 @@ def _drawable(values: Any) -> Float[np.ndarray, "*shape"]:
     """Matplotlib leaves NaN out, but cannot scale an axis to infinity."""
     values = np.asarray(values, float)
     return np.where(np.abs(values) < 1e300, values, np.nan)
-
-
-def _limits(plant: Plant) -> Float[np.ndarray, "input 2"]:
-    if type(plant).actions is Plant.actions:
-        return np.zeros((0, 2))
-    actions = plant.actions
-    rows = np.array(
-        [*map(host_row, (actions.low, actions.high) if isinstance(actions, Box) else actions)]
-    )
-    return np.stack([rows.min(0), rows.max(0)], 1)
 
 
 def _layout(title: str, names: list[str], episodes: int) -> tuple["Figure", list[Any]]:
