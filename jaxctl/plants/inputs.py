@@ -34,6 +34,11 @@ def input_shape(actions: Sequence[Any] | Box) -> tuple[int, ...]:
     return jnp.asarray(actions.low if isinstance(actions, Box) else actions[0]).shape
 
 
+def input_names(actions: Sequence[Any] | Box) -> tuple[str, ...]:
+    """The components' names, if inputs are written as named tuples."""
+    return getattr(actions.low if isinstance(actions, Box) else actions[0], "_fields", ())
+
+
 def input_ranges(actions: Sequence[Any] | Box) -> list[tuple[Any, Any]]:
     """The lowest and the highest value of each component."""
     if isinstance(actions, Box):
