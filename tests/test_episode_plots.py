@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,11 +45,16 @@ def test_each_component_of_an_input_has_a_panel_and_a_seed_decides_the_noise():
     assert drawn(1) == drawn(1) != drawn(2)
 
 
+class Push(NamedTuple):
+    rudder: float
+    main_engine: float
+
+
 class Runaway(jaxctl.Plant):
     """It overflows, has too many variables to draw, and a name that is not a valid formula."""
 
     bounds = {r"$\oops$": -np.ones(30)}, {r"$\oops$": np.ones(30)}
-    actions = jaxctl.Box(-1.0, 1.0)
+    actions = jaxctl.Box(Push(-1.0, 0.0), Push(1.0, 2.0))
 
     def step(self, x, u):
         return {name: 1e20 * value for name, value in x.items()}
@@ -61,7 +67,8 @@ def test_an_awkward_plant_is_still_drawn(monkeypatch):
     monkeypatch.setattr(episodes, "_MOST_STATES", 2)
     figure = jaxctl.plot_episodes(Runaway(), "linear", 2, 5)
     figure.savefig(io.BytesIO())
-    assert figure.get_suptitle().endswith("3 of 31 states and inputs")
+    assert figure.get_suptitle().endswith("4 of 32 states and inputs")
+    assert figure.axes[-1].get_ylabel() == "main engine"
     assert figure.legends[0].get_texts()[0].get_text() == "diverged in 2 steps"
 
 

@@ -15,6 +15,7 @@ from conftest import ROOT
 from flax import linen as nn
 from jax import lax
 from plants import Walk
+from test_episode_plots import Runaway
 from test_plant_kinds import Plain, shop
 
 import jaxctl
@@ -418,6 +419,8 @@ def test_the_file_says_what_each_number_is(tmp_path):
         "input[0]  from -2 to 2",
     ):
         assert f"{line}\n" in text
+    text = jaxctl.export(Runaway(), "linear", tmp_path / "law.py").read_text()
+    assert "input[1]  main_engine, from 0 to 2\n" in text
 
 
 def test_the_numpy_file_needs_nothing_else(python, tmp_path):

@@ -11,6 +11,7 @@ from jaxctl.core.box import Box
 from jaxctl.core.struct import field_at, field_paths
 from jaxctl.core.trees import are_whole, as_vector, cast_reals, host_row, names_of
 from jaxctl.plants.base import Plant
+from jaxctl.plants.inputs import input_names
 from jaxctl.policies.base import Policy
 from jaxctl.version import __version__
 
@@ -57,7 +58,7 @@ def _probe(plant: Plant, policy: Policy) -> list[Float[Array, "_ probes"]]:
         return [jnp.nan_to_num(as_vector(each, row.dtype)) for each in views]
 
     rows = np.random.default_rng(0).uniform(-3, 3, (_PROBES, plant.state_size))
-    return jax.vmap(look, out_axes=1)(rows.astype(np.float32))
+    return jax.vmap(look, out_axes=1)(jnp.asarray(rows, jnp.float32))
 
 
 def _observed_names(plant: Plant, seen: Any, states: np.ndarray, observed: np.ndarray) -> list[str]:
@@ -99,10 +100,12 @@ def _inputs(plant: Plant) -> list[str]:
     if type(plant).actions is Plant.actions:
         return []
     if isinstance(actions := plant.actions, Box):
-        return list(map(_span, host_row(actions.low), host_row(actions.high)))
-    return [
-        f"one of {', '.join(f'{level:g}' for level in levels)}"
-        if len(levels) <= _MOST_LISTED
-        else f"one of {len(levels)} values {_span(levels[0], levels[-1])}"
-        for levels in map(np.unique, np.transpose([host_row(u) for u in actions]))
-    ]
+        values = list(map(_span, host_row(actions.low), host_row(actions.high)))
+    else:
+        values = [
+            f"one of {', '.join(f'{level:g}' for level in levels)}"
+            if len(levels) <= _MOST_LISTED
+            else f"one of {len(levels)} values {_span(levels[0], levels[-1])}"
+            for levels in map(np.unique, np.transpose([host_row(u) for u in actions]))
+        ]
+    return list(map(", ".join, zip(input_names(actions), values, strict=False))) or values

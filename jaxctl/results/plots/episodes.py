@@ -13,7 +13,7 @@ from jaxctl.core.fields import resolve
 from jaxctl.core.ranges import require_count
 from jaxctl.engine.evaluate import Trajectories, draw_starts, trajectories
 from jaxctl.plants.base import Plant
-from jaxctl.plants.inputs import input_ranges
+from jaxctl.plants.inputs import input_names, input_ranges
 from jaxctl.policies.base import Policy
 from jaxctl.results.colours import COLOURS, GREY
 
@@ -67,9 +67,10 @@ def figure_of(plant: Plant, policy: Policy, paths: Trajectories) -> "Figure":
     # A wrapper's own variables come last, and are only random constants or copies of the input.
     count, inner = inputs.shape[-1], plant.unwrapped
     state_names = inner.variable_names[:_MOST_STATES]
-    names = (
-        state_names + [f"input {k}" if count > 1 else "input" for k in range(count)][:_MOST_INPUTS]
-    )
+    actions = None if type(plant).actions is Plant.actions else plant.actions
+    numbered = [f"input {k}" if count > 1 else "input" for k in range(count)]
+    named = () if actions is None else input_names(actions)
+    names = [*state_names, *(named or numbered)[:_MOST_INPUTS]]
     title = f"{type(policy).__name__} on {type(inner).__name__}"
     if len(names) < inner.state_size + count:
         title += f": {len(names)} of {inner.state_size + count} states and inputs"
@@ -89,7 +90,7 @@ def figure_of(plant: Plant, policy: Policy, paths: Trajectories) -> "Figure":
                 # An input holds until the next step.
                 held = np.append(values, values[-1:])
                 panel.plot(held, drawstyle="steps-post", alpha=0.7, **look)
-        limits = input_ranges(plant.actions) if type(plant).actions is not Plant.actions else []
+        limits = [] if actions is None else input_ranges(actions)
         for panel, ends in zip(input_axes, limits, strict=False):
             for limit in filter(math.isfinite, map(float, ends)):
                 panel.axhline(limit, color=GREY, linestyle="--", linewidth=0.8, zorder=1)
