@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
