@@ -117,7 +117,7 @@ def run_solve(plant: Plant, settings: SolveSettings, save: bool) -> Solution:
         return _result(judge, candidates, policy, time.perf_counter() - began)
 
     if save:
-        result = run_experiment("solve", config, compute, FIGURES)
+        result = run_experiment("solve", config, compute, FIGURES, made_of=lambda _: plant)
     else:
         result = run_unsaved("solve", config, compute)
     return Solution(plant, chosen[0], config.horizon, result)
