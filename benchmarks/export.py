@@ -9,6 +9,7 @@ import numpy as np
 
 import jaxctl
 from benchmarks import measure
+from jaxctl.core.fields import REGISTRY
 
 SAVED = measure.ROOT / "tests/fixtures/format1"
 CALLS, NUMPY_CALLS = 4096, 256
@@ -57,6 +58,8 @@ def policies():
     pendulum, swing = jaxctl.Pendulum(), jaxctl.SwingUp()
     mesh, prior = jaxctl.Mesh(*car.bounds, (8, 8)), (0.0, 10.0)
     affine = jaxctl.PartitionedPolicy(random(64, 3), jaxctl.AffinePolicy(None, mesh, prior), mesh)
+    swings = jaxctl.Mesh(*pendulum.bounds, (100, 100))
+    inputs_on_a_mesh = REGISTRY["mesh_policy"](random(101**2, 1), swings, ((0, 1), (2,)))
     return {
         "`energy`": (car, jaxctl.EnergyPolicy((100.0, 0.3))),
         "`threshold`": (car, jaxctl.ThresholdPolicy()),
@@ -71,6 +74,7 @@ def policies():
         "`recurrent`, 8 hidden": untrained(swing, jaxctl.RecurrentPolicy()),
         "`table`, 162 boxes": jaxctl.load_policy(SAVED / "tabular")[:2],
         "Elman network, 162 boxes, 14 hidden": jaxctl.load_policy(SAVED / "elman")[:2],
+        "`mesh_policy`, 101 x 101 points": (pendulum, inputs_on_a_mesh),
         "`value`, 200 x 200 points, 3 inputs": (car, jaxctl.value_iteration(car, 200)),
         "`value`, 101 x 101 points, 44 inputs": (pendulum, jaxctl.value_iteration(pendulum, 101)),
     }

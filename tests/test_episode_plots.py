@@ -105,6 +105,7 @@ class Network(earlier.Network):
 """
 
 
+@pytest.mark.filterwarnings("ignore:No policy reached the goal")
 def test_a_run_draws_its_own_classes_and_later_needs_them_named(command, capsys, tmp_path):
     figure = tmp_path / "run/episodes.png"
     # No folder can hold this module, so only the run's own instance can act.

@@ -129,6 +129,7 @@ class Network(jaxctl.Policy):
 
 CAR, POLE, PENDULUM = jaxctl.MountainCar(), jaxctl.CartPole(), jaxctl.Pendulum()
 WRAPPED = jaxctl.Delayed(jaxctl.Randomized(jaxctl.SwingUp(), {"gravity": (9.0, 10.0)}), 2)
+SWING = jaxctl.Mesh(*PENDULUM.bounds, (7, 5))
 MESH = jaxctl.Mesh(*CAR.bounds, (7, 5))
 PRIOR, KEY = (0.0, 10.0), jax.random.key(0)
 POLICIES = {
@@ -149,6 +150,10 @@ POLICIES = {
         CAR,
         REGISTRY["value"](normal(48) * 10, jaxctl.MountainCar("gymnasium"), MESH),
     ),
+    "mesh_policy": lambda: (
+        PENDULUM,
+        REGISTRY["mesh_policy"](normal(48, 1), SWING, ((0, 1), (2,))),
+    ),
     "lqr": lambda: (POLE, REGISTRY["lqr"]([0.0, 0.5, 4, 2, 9], gain=np.ones((1, 4)))),
     "greedy": lambda: (POLE, REGISTRY["greedy"](normal(162, 2), jaxctl.TabularQ(jaxctl.BOXES))),
     "mlp": lambda: (PENDULUM, shaken(PENDULUM, jaxctl.MLPPolicy(hidden=(33, 2)))),
@@ -165,8 +170,8 @@ def test_every_built_in_policy_is_tried():
         for name, kind in REGISTRY.items()
         if issubclass(kind, jaxctl.Policy) and kind.__module__.startswith("jaxctl")
     }
-    # A tabular learner's greedy policy is a table.
-    assert ours <= {*POLICIES, "table"}
+    # A tabular learner's greedy policy is a table, and the idle one gives a constant.
+    assert ours <= {*POLICIES, "table", "idle"}
 
 
 @pytest.mark.parametrize("name", POLICIES)
