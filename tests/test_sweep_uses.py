@@ -47,7 +47,7 @@ def test_a_released_result_is_tested_and_searched_from(folder):
     run = {"policy": {"saved": folder}, "horizon": 30, "restarts": 1, "validation_starts": 1000}
     direct = jaxctl.evaluate(plant, policy, jaxctl.draw_starts(plant, 4000), 30).steps.mean()
     searched = jaxctl.sweep(plant, jaxctl.QSGD(probes_per_update=2), iterations=1, starts=1, **run)
-    assert searched.arrays["curve_steps"][0, 0] == pytest.approx(direct, rel=0.05)
+    assert searched.arrays["curve_steps"][0, 0] == pytest.approx(float(direct), rel=0.05)
 
 
 def test_a_budget_of_steps_is_the_same_for_every_learner():

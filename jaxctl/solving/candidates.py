@@ -217,14 +217,6 @@ class Search(Candidate):
         self._going = going[sorted(range(len(going)), key=lambda place: scores[place].loss)]
         top_half = sorted(score.loss[0] for score in scores)[: max(2, len(going) // 2)]
         self.agreed = top_half[-1] - self.score.loss[0] < EQUAL / 4 * abs(self.score.loss[0])
-        import os
-
-        if os.environ.get("DEBUG"):
-            print(
-                f"  {self.name} n={self._size} w={self._step_work:.0f} h={self._horizon} r{self.rounds} upd={updates}x{self._starts[self._round.start_set]} plan={work / SECOND / 2:.1f}s took={outcome.seconds[1]:.1f}s",
-                " ".join(f"{r}:{s.loss[0]:.5g}" for r, s in zip(going, scores)),
-                flush=True,
-            )
 
     def _plan(self, work: float) -> tuple[int, int]:
         """One restart's next round: which number of starts, and how many updates."""
