@@ -1,6 +1,7 @@
 """Everything that depends on the back end, or on the version of JAX and XLA."""
 
 import contextlib
+import contextvars
 import os
 import subprocess
 import sys
@@ -26,6 +27,7 @@ XLA_FLAGS = {
     "--xla_cpu_collective_call_terminate_timeout_seconds": _YEAR,
     "--xla_cpu_collective_call_warn_stuck_timeout_seconds": _YEAR,
 }
+_BATCHED_FIRST = contextvars.ContextVar("batched first", default=False)
 _FIRST_UNTRIED_JAX = (0, 13)
 _UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -164,20 +166,32 @@ def lanes_last(function: Callable) -> Callable:
     It must allow for any such trailing axes. `vmap` would put the lanes first, and a CPU could
     then fill its vectors only along a short axis, such as that of a layer's units.
     """
-    mapped = jax.custom_batching.custom_vmap(function)
+    mapped, only_once = jax.custom_batching.custom_vmap(function), _BATCHED_FIRST.get()
 
     @mapped.def_vmap
     def over_lanes(lanes: int, batched: list[Any], *arguments: Any) -> Any:
         def turned(has_lanes: bool, array: Array) -> Array:
             return jnp.moveaxis(array, 0, -1) if has_lanes else array[..., None]
 
-        results = lanes_last(function)(*jax.tree.map(turned, tuple(batched), arguments))
+        results = (function if only_once else lanes_last(function))(
+            *jax.tree.map(turned, tuple(batched), arguments)
+        )
         results = jax.tree.map(lambda a: jnp.broadcast_to(a, (*a.shape[:-1], lanes)), results)
         return jax.tree.map(lambda a: jnp.moveaxis(a, -1, 0), results), jax.tree.map(
             lambda _: True, results
         )
 
-    return with_derivative_of(function, mapped)
+    return mapped if only_once else with_derivative_of(function, mapped)
+
+
+@contextlib.contextmanager
+def batched_before_differentiated() -> Iterator[None]:
+    """A promise that `vmap` comes first, so that derivatives keep the layout of `lanes_last`."""
+    token = _BATCHED_FIRST.set(True)
+    try:
+        yield
+    finally:
+        _BATCHED_FIRST.reset(token)
 
 
 def gather(table: Array, index: Int[Array, "*shape"]) -> Array:

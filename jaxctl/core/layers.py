@@ -1,14 +1,17 @@
 """Layers of small networks, laid out so that a CPU's vectors run across the lanes."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxctl.core.backend import compute_once, lanes_last
 from jaxctl.core.errors import InputError
-from jaxctl.core.trees import as_vector, count_numbers
+from jaxctl.core.trees import count_numbers
 
 # Past this many inputs, a matrix product is faster than a sum that is written out.
 _MOST_TERMS = 32
@@ -29,13 +32,49 @@ def dense(
     sizes = [jnp.shape(part) for part in inputs]
     if len(weights) != count_numbers(inputs):
         raise InputError(f"a layer with {len(weights)} inputs was given {count_numbers(inputs)}")
-    if len(weights) > _MOST_TERMS:
-        return activation(bias + jnp.matmul(as_vector(inputs), weights, precision="highest"))
 
-    def layer(weights: Array, total: Array, inputs: Sequence[Array]) -> Array:
-        parts = (part if size else [part] for part, size in zip(inputs, sizes, strict=True))
-        for row, value in zip(weights, itertools.chain(*parts), strict=True):
-            total += row * value
-        return compute_once(activation(total)) if len(total) > 1 else activation(total)
+    def layer(weights: Array, bias: Array, inputs: Sequence[Array]) -> Array:
+        rows = [part if size else part[None] for part, size in zip(inputs, sizes, strict=True)]
+        add_up = _weighted_sum if len(weights) <= _MOST_TERMS else _product
+        units = activation(add_up(weights, bias, rows))
+        return compute_once(units) if len(units) > 1 else units
 
     return lanes_last(layer)(jnp.asarray(weights), jnp.asarray(bias), list(inputs))
+
+
+def _joined(parts: list[Array], lanes: tuple[int, ...]) -> Array:
+    return jnp.concatenate([jnp.broadcast_to(part, (len(part), *lanes)) for part in parts])
+
+
+def _product(weights: Array, bias: Array, parts: list[Array]) -> Array:
+    lanes = jnp.broadcast_shapes(*(part.shape[1:] for part in parts))
+    if math.prod(weights.shape[2:]) > 1:
+        return bias + (weights * _joined(parts, lanes)[:, None]).sum(0)
+    # All lanes share the weights. Joining the parts would take longer than their products do.
+    ends = np.cumsum([len(part) for part in parts])
+    for block, part in zip(
+        jnp.split(weights.reshape(weights.shape[:2]), ends[:-1]), parts, strict=True
+    ):
+        bias += (
+            jnp.tensordot(block.T, part, 1, precision="highest")
+            if len(part) > 1
+            else block.reshape(-1, *weights.shape[2:]) * part
+        )
+    return bias
+
+
+@jax.custom_jvp
+def _weighted_sum(weights: Array, total: Array, parts: list[Array]) -> Array:
+    for row, value in zip(weights, itertools.chain(*parts), strict=True):
+        total += row * value
+    return total
+
+
+@_weighted_sum.defjvp
+def _weighted_sum_change(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
+    """Written with reductions, so that its transpose, which `grad` runs, has only products."""
+    weights, total = arguments[0], _weighted_sum(*arguments)
+
+    inputs, moved = (_joined(parts, total.shape[1:]) for parts in (arguments[2], changes[2]))
+    by_inputs = jnp.stack([(weights[:, unit] * moved).sum(0) for unit in range(len(total))])
+    return total, changes[1] + (changes[0] * inputs[:, None]).sum(0) + by_inputs

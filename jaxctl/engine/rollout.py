@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxctl.core.trees import FEW_VARIABLES, unflatten, variables
+from jaxctl.core.backend import batched_before_differentiated
+from jaxctl.core.trees import FEW_VARIABLES, count_numbers, unflatten, variables
 from jaxctl.engine.episodes import (
     ClosedLoop,
     Episodes,
@@ -24,6 +25,7 @@ from jaxctl.plants.stepping import has_open_loop
 
 # A float32 sum of this many terms is right to 0.003%.
 _LONGEST_PLAIN_SUM = 1024
+_FEW_PARAMETERS = 512
 
 StepAll = Callable[[Lane], Lane]
 
@@ -43,6 +45,14 @@ def run_tile(
     is drawn only once.
     """
     lane_axis = None if tiling.policies == 1 else -1
+    if tiling.differentiable and lane_axis is None and count_numbers(overrides) <= _FEW_PARAMETERS:
+        # With a copy for each lane, a gradient is summed over the lanes once, and not at each step.
+        overrides, lane_axis = (
+            jax.tree.map(
+                lambda a: jnp.broadcast_to(a[..., None], (*a.shape, len(used))), overrides
+            ),
+            -1,
+        )
     blank = loop.plant.blank_state
     # A short vector is carried as its scalars, so that no step has to copy them into one array.
     in_pieces = all(leaf.size <= FEW_VARIABLES for leaf in jax.tree.leaves(blank))
@@ -57,7 +67,8 @@ def run_tile(
         if in_pieces:
             lane = lane._replace(x=unflatten(blank, lane.x))
         if tiling.differentiable:
-            return apart(step_and_hold(loop.bind(overrides), lane, horizon)[0])
+            with batched_before_differentiated():
+                return apart(step_and_hold(loop.bind(overrides), lane, horizon)[0])
         in_time = horizon % min(tiling.burst, horizon) == 0 or lane.time < horizon
         return apart(step_lane(loop.bind(overrides), lane, in_time)[0])
 
@@ -108,6 +119,8 @@ def _in_segments(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -
     """Runs about sqrt(horizon) segments. A gradient keeps where each began, and runs it again."""
     length = math.isqrt(horizon - 1) + 1
 
+    # Computing a step again is faster than storing and fetching all that it computed.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def step(carry: tuple[Array, Lane], _: None) -> tuple[tuple[Array, Lane], None]:
         total, lanes = carry[0], step_all(carry[1])
         return bank_cost(total, lanes) if horizon > _LONGEST_PLAIN_SUM else (total, lanes), None

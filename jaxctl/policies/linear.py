@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxctl.core.fields import static
-from jaxctl.core.layers import dense
 from jaxctl.core.mesh import MOST_CELLS, Mesh
+from jaxctl.core.trees import as_vector
 from jaxctl.plants.base import Plant
 from jaxctl.plants.inputs import input_ranges
 from jaxctl.policies.base import Policy, require_length
@@ -46,7 +46,14 @@ class LinearPolicy(ScaledPolicy, name="linear"):
         require_length(self, outputs * (self.box.size + 1))
         if len(terms) < self.box.size:
             rows = jnp.asarray(self.theta).reshape(outputs, -1)
-            return self.to_input(dense(rows[:, 1:].T, rows[:, 0], terms))
+            # Scaling the weights is less work than scaling every lane's observation.
+            low, high = (as_vector(end, rows.dtype) for end in (self.box.low, self.box.high))
+            gains = rows[:, 1:] * (2 / (high - low))
+            at_zero = rows[:, 0] - (gains * ((low + high) / 2)).sum(1)
+            seen = as_vector(observation, rows.dtype)
+            return self.to_input(
+                at_zero[i] + jnp.dot(row, seen, precision="highest") for i, row in enumerate(gains)
+            )
         weights = iter(self.theta)
         totals = [
             functools.reduce(lambda total, term: total + next(weights) * term, terms, next(weights))
