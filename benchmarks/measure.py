@@ -1,5 +1,6 @@
 """Timing, and running things in fresh processes."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -73,5 +74,5 @@ def require_agreement(what, ours, theirs, tolerance):
 def show(title, header, rows):
     """A Markdown table, as the docs hold it."""
     print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
