@@ -2,16 +2,27 @@
 
 import re
 import shlex
+import shutil
+import subprocess
 
 import pytest
 from conftest import ROOT
 
+import jaxctl
+from jaxctl.results.commands import COMMANDS
+from jaxctl.sweeps.study import Study
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
+
 
 def examples(page):
-    return re.findall(r"```(python|toml|sh)\n(.*?)```", page.read_text(), re.DOTALL)
+    return re.findall(r"```(python|toml|sh|c)\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize(
@@ -20,13 +31,19 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_examples_run_and_print_something(page, command, python, tmp_path):
     program = []
     for language, text in examples(page):
-        if named := re.match(r"# (\w+\.\w+)\n", text):
+        if named := re.match(r"(?:#|//) (\w+\.\w+)\n", text):
             (tmp_path / named[1]).write_text(text)
         elif language == "sh":
-            for words in map(shlex.split, text.splitlines()):
-                assert words[0] == "jaxctl" and command(*words[1:])[0] == 0, words
+            for line in text.splitlines():
+                name, *words = shlex.split(line, comments=True)
+                status, _, err = command(*words)
+                assert (name, status) == ("jaxctl", 0) and "jaxctl:" not in err, (line, err)
         else:
+            assert language == "python", "a file's first line must be a comment with its name"
             program.append(text)
+    if (tmp_path / "main.c").exists() and shutil.which("cc"):
+        subprocess.run(["cc", "main.c", "-lm"], cwd=tmp_path, check=True)
+        subprocess.run([tmp_path / "a.out"], check=True)
     (tmp_path / "example.py").write_text("\n".join(program))
     output = python("example.py")
     assert output.strip() and "nan" not in output
@@ -34,5 +51,23 @@ def test_examples_run_and_print_something(page, command, python, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("library.md", set(jaxctl.__all__) - {"__version__"}),
+        ("commands.md", set(COMMANDS)),
+        ("sweeps.md", {field.name for field in Study._fields} - {"fixed_starts"}),
+    ],
+)
+def test_the_reference_leaves_no_name_out(page, names):
+    assert names - set(re.findall(r"`(\w+)", (DOCS / page).read_text())) == set()
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
