@@ -4,7 +4,8 @@ PYTHON ?= $(shell for p in python3.14 python3.13 python3.12 python3 /usr/bin/pyt
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda
-BENCHMARKS ?= histograms stepping cart_pole policy_search sweeps commands
+BENCHMARKS ?= histograms stepping cart_pole policy_search networks plants sweeps commands export \
+	suite double_pole time_to_control
 
 .PHONY: histograms demo test lint benchmarks gpu results
 
@@ -50,9 +51,15 @@ results: $(VENV)/installed-gymnasium
 	$(call RUN,elman-no-velocity,elman --preset no-velocity --restarts 100)
 	$(call RUN,acrobot,sweep examples/acrobot.toml)
 	$(call RUN,pendulum,sweep examples/pendulum.toml)
+	$(call RUN,swing_up,sweep examples/swing_up.toml)
+	$(call RUN,swing_up_hard,sweep examples/swing_up_hard.toml)
+	$(call RUN,continuous_car,sweep examples/continuous_car.toml)
+	$(call RUN,double_pole,sweep examples/double_pole_no_velocities.toml)
+	$(call RUN,solve,solve swing_up --horizon 1000)
 	$(call RUN,boat,sweep examples/boat.toml)
 	$(call RUN,throughput,throughput)
 	$(call PLAY,partitions-gymnasium,MountainCar-v0 1000)
+	$(call PLAY,continuous_car,MountainCarContinuous-v0 1000)
 	$(call PLAY,acrobot,Acrobot-v1 5000)
 	$(call PLAY,pendulum,Pendulum-v1 5000)
 	$(BIN)/jaxctl animate results/partitions-gymnasium --overwrite

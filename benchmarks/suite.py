@@ -1,4 +1,4 @@
-"""`solve` and the default sweep against each task's reference: python -m benchmarks.suite [WORD ...]
+"""`solve` and the default sweep against each task's reference. Arguments pick tasks by name.
 
 SEEDS in the environment gives the number of seeds for `solve`, by default one. Each `solve` runs
 in a fresh process with an empty compile cache, so its seconds include importing and compiling.
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +50,8 @@ def maze(plant, starts, horizon, policy):
 # The plant, its horizon and its reference. The defaults were tuned with the first half in view.
 TUNED_ON = {
     "double integrator": (plants.DoubleIntegrator(), 500, riccati),
+    "the same, in other units": (plants.DoubleIntegrator(100.0, 1e-3, 1e6), 500, riccati),
+    "the same, saturating": (plants.DoubleIntegrator(3.0), 500, own_inputs),
     "quadrotor": (plants.Quadrotor(), 250, own_inputs),
     "lag with dead time": (plants.dead_time(), 300, pid),
     "inventory": (plants.Inventory(), 100, known("exact", references.inventory(100))),
@@ -56,6 +59,7 @@ TUNED_ON = {
     "acrobot": (jaxctl.Acrobot(), 500, known("examples/acrobot.toml", 67.0)),
     "swing-up": (jaxctl.SwingUp(), 1000, known("EvoJAX", -935.4)),
     "continuous car": (jaxctl.ContinuousCar(), 999, known("analytic", -99.39)),
+    "double pole": (jaxctl.DoublePole(), 1000, known("balanced", -1000)),
     "double pole, no velocities": (
         jaxctl.DoublePole(velocities=False),
         1000,
@@ -63,7 +67,6 @@ TUNED_ON = {
     ),
 }
 HELD_OUT = {
-    "double integrator, other units": (plants.DoubleIntegrator(100.0, 1e-3, 1e6), 500, riccati),
     "linear, 3 x 1": (LINEAR(0, 3, 1, 1.02), 200, riccati),
     "linear, 10 x 3": (LINEAR(1, 10, 3, 1.05), 200, riccati),
     "linear, 20 x 4": (LINEAR(2, 20, 4, 0.99), 200, riccati),
@@ -71,18 +74,16 @@ HELD_OUT = {
     "Van der Pol": (plants.VanDerPol(), 200, own_inputs),
     "unicycle": (plants.Unicycle(), 100, own_inputs),
     "Mountain Car": (jaxctl.MountainCar(), 300, functools.partial(planned, 1024)),
-    "double pole": (jaxctl.DoublePole(), 1000, known("balanced", -1000)),
 }
 TASKS = TUNED_ON | HELD_OUT
 
 
 def solve_here(name, seed, out):
-    import resource
-
     jaxctl.setup()
     plant, horizon, _ = TASKS[name]
     found = jaxctl.solve(plant, horizon, int(seed), out, plots=False, overwrite=True).result
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+    # `resource` would count the parent's memory too.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
     print(json.dumps([found.summary["findings"]["chosen"], peak]))
 
 

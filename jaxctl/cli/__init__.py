@@ -77,6 +77,8 @@ def _footer(result: Result) -> str:
     if "figures" not in result.summary:
         return "Process 0 saves the results."
     timing, steps = result.summary["timing"], result.summary["steps"]
+    if "total_s" in timing:
+        return f"Took {timing['total_s']:.1f} s. Saved in {result.summary['config']['out']}"
     nominal = f" of {steps['nominal']:,} nominal" if "nominal" in steps else ""
     return (
         f"{steps['live']:,} live steps{nominal} in {timing['run_s']:.2f} s, "

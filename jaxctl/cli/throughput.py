@@ -15,15 +15,22 @@ from jaxctl.engine.checkpoints import Checkpoints
 from jaxctl.engine.profiling import Workload
 from jaxctl.engine.progress import Bar
 from jaxctl.learners.online.tabular_q import TabularQ
+from jaxctl.learners.search.backprop import Backprop
+from jaxctl.learners.search.cmaes import CMAES
+from jaxctl.learners.search.qsgd import QSGD
 from jaxctl.papers.cart_pole import elman, tabular
 from jaxctl.papers.mountain_car import joint
 from jaxctl.papers.mountain_car.policies import EnergyPolicy, ThresholdPolicy
 from jaxctl.papers.mountain_car.regions import SIGN_V, energy_qsgd
 from jaxctl.plants.acrobot import Acrobot
 from jaxctl.plants.cart_pole import BOXES, CartPole
+from jaxctl.plants.double_pole import DoublePole
 from jaxctl.plants.mountain_car import MountainCar
 from jaxctl.plants.pendulum import Pendulum
+from jaxctl.plants.swing_up import SwingUp
 from jaxctl.policies.linear import LinearPolicy
+from jaxctl.policies.networks import MLPPolicy, RecurrentPolicy
+from jaxctl.policies.pid import PIDPolicy
 from jaxctl.policies.switching import PolynomialPolicy
 from jaxctl.results import config, runner
 from jaxctl.results.result import Result
@@ -31,6 +38,7 @@ from jaxctl.results.table import table
 
 FIGURES = ("throughput.png",)
 BALANCING = LinearPolicy((0, 0.24, 3, 0.63, 10))
+TWO_POLES = LinearPolicy((0, -1.1, -0.9, -9.8, -5.8, 6, 5.6))
 PUMPING = LinearPolicy((0, 0, 0, 0, 0, -1000, 1000))
 
 
@@ -59,6 +67,13 @@ def _workloads(config: Config) -> dict[str, Workload]:
         "cart-pole, Elman policy": Workload(loose, network.policy(loose, weights)),
         "acrobot, linear policy": Workload(Acrobot(), PUMPING),
         "pendulum, 64-cell linear policy": Workload(Pendulum(), LinearPolicy(cells=4), horizon=200),
+        "swing-up, 16-unit network": Workload(SwingUp(), MLPPolicy()),
+        "swing-up, 8-unit recurrent network": Workload(SwingUp(), RecurrentPolicy()),
+        "swing-up, PID policy": Workload(SwingUp(), PIDPolicy()),
+        "double pole, linear policy": Workload(DoublePole(), TWO_POLES),
+        "pendulum, adaptive qSGD": Workload(Pendulum(), learner=QSGD(), horizon=200),
+        "pendulum, CMA-ES": Workload(Pendulum(), learner=CMAES(), horizon=200),
+        "pendulum, backpropagation": Workload(Pendulum(), learner=Backprop(), horizon=200),
         "mountain car, qSGD": Workload(car, EnergyPolicy((0, 0)), energy_qsgd()),
         "cart-pole, tabular Q": Workload(pole, learner=TabularQ.paper(BOXES), horizon=4096),
         "cart-pole, tabular Q with traces": Workload(

@@ -21,19 +21,21 @@ from jaxctl.plants.stepping import advance
 _NOISE_SAMPLES, _NEWTON_STARTS, _NEWTON_STEPS = 4096, 12, 40
 # In halves of a variable's range: how far from rest an equilibrium may be.
 _AT_REST = 1e-7
+# JAX's arrays while they are computed, and NumPy's afterwards.
+Values = Array | np.ndarray
 
 
 class Expansion(NamedTuple):
     """A plant's step, cost and observation near one point: the state's row, and then the input."""
 
-    after: Float[np.ndarray, " state"]
+    after: Float[Values, " state"]
     slopes: Float[np.ndarray, "state point"]
-    cost: Float[np.ndarray, ""]
+    cost: Float[Values, ""]
     gradient: Float[np.ndarray, " point"]
     hessian: Float[np.ndarray, "point point"]
-    seen: Float[np.ndarray, " observation"]
+    seen: Float[Values, " observation"]
     seen_slopes: Float[np.ndarray, "observation state"]
-    done: Bool[np.ndarray, ""]
+    done: Bool[Values, ""]
 
 
 def scipy_linalg() -> Any:
@@ -149,7 +151,7 @@ def find_equilibrium(plant: Plant, x: Any, u: Any) -> np.ndarray:
             if np.abs((point - before) / half).max() < 1e-10:
                 cheaper = near.cost < least - 1e-6 * np.abs(curve).max()
                 if np.abs(drift).max() < _AT_REST and cheaper and not near.done:
-                    best, least = before, near.cost
+                    best, least = before, float(near.cost)
                 break
     if best is None:
         raise InputError(f"no equilibrium of {type(plant).__name__} was found; give x and u")

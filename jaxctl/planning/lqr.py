@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import resolve, setting
@@ -102,10 +101,10 @@ def lqr(
         (2 * near.seen - low - high) / (high - low)
     )
     theta = np.hstack([bias[:, None], weights]).ravel()
-    return with_own_ranges(LQRPolicy(theta, 1, gain, point[:size], point[size:]), plant)
+    return with_own_ranges(LQRPolicy(theta, gain=gain, x=point[:size], u=point[size:]), plant)
 
 
-def saturation_loss(plant: Plant, policy: LQRPolicy, starts: Array, horizon: int) -> float:
+def saturation_loss(plant: Plant, policy: LQRPolicy, starts: np.ndarray, horizon: int) -> float:
     """The most by which any controller can beat `policy`'s mean cost from `starts`.
 
     That is known only if the plant is linear with a quadratic cost. Elsewhere it is infinite.

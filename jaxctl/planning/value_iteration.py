@@ -18,7 +18,7 @@ from jaxctl.core.mesh import Mesh
 from jaxctl.core.randomness import restart_keys
 from jaxctl.core.ranges import require_count, require_real
 from jaxctl.core.resources import require_memory
-from jaxctl.core.trees import any_nan, cast_reals, count_numbers, in_groups, is_real, select, take
+from jaxctl.core.trees import any_nan, cast_reals, count_numbers, in_groups, is_real, take
 from jaxctl.engine.evaluate import draw_starts, trajectories
 from jaxctl.planning.mesh_policy import MeshPolicy, identity, tabulated
 from jaxctl.planning.value_policy import Outcome, ValuePolicy
@@ -87,7 +87,7 @@ def growing_meshes(
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     plant = cast_reals(plant, dtype)
     for _ in range(_MOST_MESHES):
-        mesh = Mesh(*ends.astype(dtype), _cells(points, ends, whole))
+        mesh = Mesh(ends[0].astype(dtype), ends[1].astype(dtype), _cells(points, ends, whole))
         corners = math.prod(count + 1 for count in mesh.shape)
         samples = int(np.clip(_SAMPLED_POINTS // corners, 8, 256)) if plant.noisy else 1
         require_memory(32 * corners * samples * (3 + len(whole)), f"{corners:,} points", True)
@@ -203,7 +203,11 @@ def _solve(
             now.outcome(x, u) for u in (plant.choices if policy.has_few_inputs else [now.act(x)])
         ]
         # An episode that is over costs nothing more.
-        return [Outcome(*select(plant.done(x), (0, 0), each[:2]), *each[2:]) for each in outcomes]
+        zeroed = functools.partial(jnp.where, plant.done(x), 0)
+        return [
+            Outcome(zeroed(cost), zeroed(weight), corner, places)
+            for cost, weight, corner, places in outcomes
+        ]
 
     def updated(values: Array, outcomes: list[Outcome]) -> Array:
         costs = map(policy.replace(theta=values.ravel()).expected, outcomes)

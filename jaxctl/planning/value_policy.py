@@ -75,8 +75,8 @@ class ValuePolicy(Policy, name="value"):
         return places - jnp.clip(places, -0.01, 1.01)
 
     def expected(self, outcome: Outcome) -> Array:
-        cost, weight, *place = outcome
-        total = cost + weight * self.mesh.interpolate(jnp.asarray(self.theta), *place)
+        cost, weight, corner, places = outcome
+        total = cost + weight * self.mesh.interpolate(jnp.asarray(self.theta), corner, places)
         return total if self.noise is None else total.mean(-1)
 
     def act(self, x: State) -> Array:
@@ -95,7 +95,7 @@ class ValuePolicy(Policy, name="value"):
         low, high = (as_vector(end, dtype) for end in (actions.low, actions.high))
         shares, moves = (table.astype(dtype) for table in _input_search(len(low)))
 
-        def refine(u: Array, moves: Array) -> tuple[Array, None]:
+        def refine(u: Array, moves: Any) -> tuple[Array, None]:
             tried = jnp.clip(u.ravel() + moves * (high - low), low, high)
             return cheapest(tried.reshape(-1, *shape)), None
 

@@ -1,7 +1,7 @@
 """The cart-pole of Barto, Sutton and Anderson (1983)."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
@@ -61,7 +61,17 @@ class CartPole(Plant, name="cart_pole"):
 
     def __post_init__(self) -> None:
         if self.start_spread is None:
-            vars(self)["start_spread"] = 0.05 if self.dynamics == "gymnasium" else 0.01
+            vars(self)["start_spread"] = self._usual_spread
+
+    @property
+    def _usual_spread(self) -> float:
+        return 0.05 if self.dynamics == "gymnasium" else 0.01
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. A default spread follows the `dynamics`."""
+        usual = type(self.start_spread) is float and self.start_spread == self._usual_spread
+        follows = {"start_spread": None} if usual and "dynamics" in changes else {}
+        return super().replace(**follows | changes)
 
     @property
     def total_mass(self) -> Real:

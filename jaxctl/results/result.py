@@ -122,4 +122,7 @@ def save(result: Result, folder: Path) -> None:
 
 def load(folder: str | Path) -> Result:
     """The summary and the arrays of the finished run in `folder`."""
-    return Result(read_summary(Path(folder)), read_arrays(Path(folder) / ARRAYS))
+    summary, arrays = read_summary(Path(folder)), Path(folder) / ARRAYS
+    if not arrays.exists():
+        raise InputError(f"{folder} has no {ARRAYS}; run its `{summary['command']}` command again")
+    return Result(summary, read_arrays(arrays))

@@ -106,8 +106,11 @@ def planned(judge: Judge, work: float) -> Candidate | None:
 
 
 def work_of_a_step(plant: Plant, policy: Policy, dtype: np.dtype) -> float:
-    loop, words = cast_reals(ClosedLoop(plant, policy), dtype), np.zeros(2, np.uint32)
-    lane = jax.eval_shape(lambda loop: begin_lane(loop.bind({}), None, words), loop)
+    loop, words = (
+        cast_reals(ClosedLoop(plant, policy), dtype),
+        jax.ShapeDtypeStruct((2,), np.uint32),
+    )
+    lane = jax.eval_shape(lambda loop, key: begin_lane(loop.bind({}), None, key), loop, words)
     total = work(lambda loop, lane: step_lane(loop.bind({}), lane), loop, lane)
     # All of an update's candidates share one draw of the noise.
     return total - 0.8 * noise_work(plant)

@@ -40,7 +40,7 @@ def hold_contest(judge: Judge, effort: float, checkpoints: Checkpoints) -> list[
     hides, inputs = find_readout(plant) is None, len(input_ranges(plant.actions))
     kinds: dict[str, Any] = {"linear": LinearPolicy()}
     kinds |= {"PID": PIDPolicy(), "linear filter": RecurrentPolicy(hidden=0)} if hides else {}
-    rule = regulator and linear_rule(regulator.policy, inputs)
+    rule = None if regulator is None else linear_rule(regulator.policy, inputs)
     simple = [
         Search(name, judge, kind, _LINEAR_STEPS, rule, judge.horizon)
         for name, kind in kinds.items()

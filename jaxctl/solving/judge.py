@@ -101,7 +101,7 @@ class Judge:
 
     def test(self, policy: Policy) -> Episodes:
         batches = [self._episodes(policy, batch) for batch in range(1, len(self.starts))]
-        return Episodes(*map(np.concatenate, zip(*batches, strict=True)))
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
 
     def _episodes(self, policy: Policy, batch: int) -> Episodes:
         starts, first = self.starts[batch], batch * self.starts.shape[1]

@@ -49,30 +49,32 @@ class QSGD(SearchLearner, name="qsgd"):
     - variant 3: xi (Gamma(theta + eps xi) - Gamma(theta - eps xi)) / (2 eps)
 
     By default it is variant 3 on the costs' ranks, and a_n, eps and G adapt, so it needs no tuning.
+    It begins at theta, with a `probe_size` of 0.001.
 
     Giving a `gain`, a `gain_matrix` or any other part of a schedule switches that off. With t = 1 +
     n / `delay`, a_n is then `gain` / t^`gain_decay`, and eps is `probe_size` / t^`probe_decay`. The
     learner works on theta / `scale`, and all its lengths are in those units. `QSGD.paper()` has
     the Mountain Car paper's settings.
+
+    What a schedule leaves out is: variant 3, Adam, a `gain` of 0.2, `gain_decay` 1, `probe_size`
+    0.5, `probe_decay` 0.5, `delay` 200 and `spread` 0.1.
     """
 
     probes: Probes = setting(Sinusoids(), "the probing signal")
-    gain: Real | None = setting(None, "a schedule's first gain, or else 0.2", least=0)
-    gain_decay: Real | None = setting(None, "the power at which that falls, or else 1", least=0)
-    probe_size: Real | None = setting(None, "the first eps: 0.001, or 0.5 in a schedule", above=0)
-    probe_decay: Real | None = setting(None, "the power at which eps falls, or else 0.5", least=0)
-    delay: Real | None = setting(None, "updates before both begin to fall, or else 200", above=0)
+    gain: Real | None = setting(None, "the first gain", least=0)
+    gain_decay: Real | None = setting(None, "the power at which the gain falls", least=0)
+    probe_size: Real | None = setting(None, "the first eps: how far a probe moves theta", above=0)
+    probe_decay: Real | None = setting(None, "the power at which eps falls", least=0)
+    delay: Real | None = setting(None, "updates before the gain and eps begin to fall", above=0)
     scale: Any = setting(1.0, "the unit of theta, or of each parameter", above=0)
-    spread: Real | None = setting(
-        None, "the first theta's scatter: 0, or 0.1 in a schedule", least=0
-    )
+    spread: Real | None = setting(None, "the standard deviation of the first theta", least=0)
     radius: Real = setting(math.inf, "of the ball that theta is kept in", above=0, infinite=True)
     radius_growth: Real = setting(0.0, "the power of t at which that ball grows")
     gain_matrix: Any = setting(None, "a fixed G, over the flattened theta")
     average_from: Real | None = setting(None, "answer with the mean from this update on", least=0)
-    variant: Literal[1, 2, 3] | None = static(None, "which of the three estimates, or else 3")
+    variant: Literal[1, 2, 3] | None = static(None, "which of qSGD's three estimates to use")
     probes_per_update: int = static(32, "probes that an update averages over", most=2**16)
-    optimizer: Callable | None = static(None, "makes the update, or else Adam", names=OPTIMIZERS)
+    optimizer: Callable | None = static(None, "makes the update, given a_n", names=OPTIMIZERS)
 
     @classmethod
     def paper(cls, probes: Probes = Sinusoids(), **changes: Any) -> "QSGD":

@@ -63,7 +63,7 @@ class Rates(NamedTuple):
 def rates(size: int, population: int, diagonal: bool) -> Rates:
     raw = math.log((population + 1) / 2) - np.log(np.arange(1, population + 1))
     good, bad = raw[: population // 2], raw[population // 2 :]
-    selected, rejected = (part.sum() ** 2 / (part**2).sum() for part in (good, bad))
+    selected, rejected = (float(part.sum() ** 2 / (part**2).sum()) for part in (good, bad))
     # A diagonal has fewer numbers to learn (Ros and Hansen 2008).
     faster = (size + 1.5) / 3 if diagonal else 1
     one = min(0.5, faster * 2 / ((size + 1.3) ** 2 + selected))
