@@ -134,6 +134,7 @@ def test_semi_implicit_euler_keeps_a_springs_energy_and_euler_does_not():
 
 def test_a_start_on_which_diffrax_gives_up_costs_only_its_own_episode():
     diffrax = pytest.importorskip("diffrax")
+    solver = diffrax.Heun()
 
     class Decay(jaxctl.Plant):
         bounds, actions = ((0.0, 0.0), (1.0, 1e9)), (0.0,)
@@ -144,7 +145,7 @@ def test_a_start_on_which_diffrax_gives_up_costs_only_its_own_episode():
                 diffrax.PIDController(1e-5, 1e-7),
             )
             solved = diffrax.diffeqsolve(
-                term, diffrax.Heun(), 0, 0.1, None, x[0], x[1], stepsize_controller=control
+                term, solver, 0, 0.1, None, x[0], x[1], stepsize_controller=control
             )
             return solved.ys[0], x[1]
 
@@ -154,6 +155,10 @@ def test_a_start_on_which_diffrax_gives_up_costs_only_its_own_episode():
     costs = jaxctl.evaluate(Decay(), "linear", [[1, 1], [1, 1e9], [1, 2]], 2).cost
     expected = [math.exp(-0.1) + math.exp(-0.2), np.nan, math.exp(-0.2) + math.exp(-0.4)]
     np.testing.assert_allclose(costs, expected, 1e-4)
+    solver = diffrax.Kvaerno3()
+    jax.clear_caches()
+    costs = jaxctl.evaluate(Decay(), "linear", [[1, 1], [1, 1e4]], 2).cost
+    np.testing.assert_allclose(costs, [expected[0], 0], atol=1e-3)
 
 
 class Tank(jaxctl.Plant):

@@ -128,6 +128,11 @@ def failing_as_nan() -> Iterator[None]:
         setattr(errors, name, before)
 
 
+def cannot_be_sharded(error: Exception) -> bool:
+    """diffrax's implicit solvers fail inside `shard_map`, so one device must do their work."""
+    return "Closure-converted function called with different" in str(error)
+
+
 def compute_once(value: T) -> T:
     """XLA repeats cheap work in everything that uses it. This has `value` stored instead.
 

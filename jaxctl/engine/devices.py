@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
+from jaxctl.core.backend import cannot_be_sharded
 from jaxctl.core.trees import cast_real, cast_reals, count_rows, in_groups, is_traced
 
 T = TypeVar("T")
@@ -124,7 +125,14 @@ def map_blocks(
         mapped = jax.shard_map(
             on_device, mesh=mesh, in_specs=(whole, split), out_specs=split, check_vma=False
         )
-        return _respecified(mapped(shared, _respecified(dealt, split)), whole)
+        try:
+            return _respecified(mapped(shared, _respecified(dealt, split)), whole)
+        except ValueError as error:
+            if not cannot_be_sharded(error):
+                raise
+        shares = jax.tree.map(lambda a: jnp.expand_dims(jnp.moveaxis(a, axis, 0), axis + 1), dealt)
+        results = jax.lax.map(functools.partial(on_device, shared), shares)
+        return jax.tree.map(lambda a: jnp.moveaxis(a.squeeze(axis + 1), 0, axis), results)
 
     # A caller's `vmap` would otherwise widen every tile, and make each wait for all the others.
     run = spread if differentiable else jax.custom_batching.sequential_vmap(spread)

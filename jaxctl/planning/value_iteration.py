@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -203,7 +203,7 @@ def _solve(
             now.outcome(x, u) for u in (plant.choices if policy.has_few_inputs else [now.act(x)])
         ]
         # An episode that is over costs nothing more.
-        zeroed = functools.partial(jnp.where, plant.done(x), 0)
+        zeroed: Callable = functools.partial(jnp.where, plant.done(x), 0)
         return [
             Outcome(zeroed(cost), zeroed(weight), corner, places)
             for cost, weight, corner, places in outcomes

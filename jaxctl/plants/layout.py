@@ -8,6 +8,7 @@ import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -39,7 +40,10 @@ def once_for_each_program(function: Callable[[Any], Any]) -> Callable[[Any], Any
 
     @functools.lru_cache(maxsize=256)
     def cached(structure: Any, *shapes: Any) -> Any:
-        return function(structure.unflatten(jax.ShapeDtypeStruct(*each) for each in shapes))
+        plant = structure.unflatten(jax.ShapeDtypeStruct(*each) for each in shapes)
+        # JAX's settings belong to a thread, so the caller's mesh and precision cannot reach this.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, function, plant).result()
 
     def look_up(plant: Any) -> Any:
         leaves, structure = jax.tree.flatten(plant)

@@ -61,7 +61,7 @@ def draw_noise(plant: Plant, key: Array, dtype: DTypeLike) -> Any:
 def advance(plant: Plant, x: State, u: Any, *noise: Any) -> State:
     """The plant's own `step`. Its result gets the types of `x`, and periodic variables wrap."""
     with failing_as_nan():
-        after = plant.step(x, u, *noise)
+        after = plant.step(x, cast_reals(jax.tree.map(jnp.asarray, u), real_dtype(x)), *noise)
     if jax.tree.structure(after) != jax.tree.structure(x):
         return after
     after = cast_like(x, after, real_dtype(x))
