@@ -41,6 +41,11 @@ def fuses_loops() -> bool:
     return on_cpu() and jax.__version_info__ >= (0, 12)
 
 
+def unrolling() -> int:
+    """Turns of a short loop to write out in a row, which saves an accelerator its launches."""
+    return 1 if on_cpu() else 32
+
+
 def rounds_alike_in_any_tile() -> bool:
     """Whether a lane alone gives the same bits as it does among others."""
     return on_cpu() and jax.__version_info__ >= (0, 11)
@@ -202,6 +207,11 @@ def gather(table: Array, index: Int[Array, "*shape"]) -> Array:
 def scatter(table: Array, index: Int[Array, "*shape"], values: Array) -> Array:
     """`table` with `values` at an `index` in range. A repeated index must repeat its value."""
     return table.at[index].set(values, **_UNCHECKED)
+
+
+def add_at(table: Array, index: Any, values: Array) -> Array:
+    """`table` plus `values` at an `index` in range that never repeats: a GPU adds in any order."""
+    return table.at[index].add(values, unique_indices=True, **_UNCHECKED)
 
 
 def _join_lanes(lanes: int, batched: Sequence[bool], *arrays: Array) -> list[Array]:

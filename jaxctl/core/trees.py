@@ -127,6 +127,10 @@ def take(tree: T, rows: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 
+def move_axis(tree: T, source: int, destination: int) -> T:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, source, destination), tree)
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

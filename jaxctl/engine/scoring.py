@@ -9,11 +9,19 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, UInt32
 
-from jaxctl.core.backend import with_derivative_of
+from jaxctl.core.backend import compute_once, with_derivative_of
 from jaxctl.core.randomness import as_seed, restart_keys
 from jaxctl.core.ranges import MAX_SEED
 from jaxctl.core.totals import Counter
-from jaxctl.core.trees import cast_reals, count_bytes, count_rows, real_dtype, select, take
+from jaxctl.core.trees import (
+    cast_reals,
+    count_bytes,
+    count_rows,
+    move_axis,
+    real_dtype,
+    select,
+    take,
+)
 from jaxctl.engine.agents import stream
 from jaxctl.engine.devices import map_blocks, replicate
 from jaxctl.engine.episodes import (
@@ -104,6 +112,8 @@ class LongEpisodes(Trainer):
     closed_loop: ClosedLoop
     seed: Any
     block: int
+    lanes_last: bool = False
+    """Whether rows lie on the last axis while they step, which suits a network."""
 
     def rows_per_block(self, rows: Rows) -> int:
         return rows_per_block(
@@ -124,6 +134,8 @@ class LongEpisodes(Trainer):
     ) -> tuple[Array, Lane]:
         horizons = rows.start_sets[:, 2]
         until = jnp.minimum(state[1].time + iterations.astype(jnp.int32), horizons)
+        axis = -1 if self.lanes_last else 0
+        overrides = compute_once(move_axis(rows.overrides, 0, axis))
 
         def step(overrides: Any, lane: Lane, horizon: Array) -> Lane:
             return step_lane(self.closed_loop.bind(overrides), lane, lane.time < horizon)[0]
@@ -132,9 +144,11 @@ class LongEpisodes(Trainer):
             return state[1].running & (state[1].time < until)
 
         def burst(state: tuple[Array, Lane]) -> tuple[Array, Lane]:
+            step_all, lanes = jax.vmap(step, axis, axis), move_axis(state[1], 0, axis)
             lanes = jax.lax.fori_loop(
-                0, _BURST, lambda _, now: jax.vmap(step)(rows.overrides, now, horizons), state[1]
+                0, _BURST, lambda _, now: step_all(overrides, now, horizons), lanes
             )
+            lanes = move_axis(lanes, axis, 0)
             return jax.vmap(select)(wanted(state), bank_cost(state[0], lanes), state)
 
         return jax.lax.while_loop(lambda state: wanted(state).any(), burst, state)
