@@ -12,6 +12,8 @@ from plants import with_nan
 import jaxctl
 from jaxctl import BOXES, CartPole, Elman, ElmanQ, Grid, Plan, TabularQ, Trials
 from jaxctl.engine.agents import STARTS, stream
+from jaxctl.engine.online import as_learning
+from jaxctl.learners.online.exploration import NO_DRAW, next_draw
 
 POLE = CartPole()
 TRACED = TabularQ(BOXES, 0.14, 0.95, 0.82, None, foresight=0.2, symmetric=True)
@@ -98,9 +100,92 @@ def test_the_table_matches_a_plain_loop_update_for_update(learner, settings, flo
     assert len(lengths) >= 3 and q.min() < -0.1
 
 
+def test_the_default_table_matches_a_plain_loop_burst_for_burst(float64):
+    learner = TabularQ(BOXES, 0.3, 0.9, exploration=None, return_decay=0.8)
+    agents = jaxctl.new_agents(POLE, learner, 1, dtype=np.float64)
+    q, starts = np.zeros((BOXES.size, 2)), iter(starts_of(agents))
+    x = next(starts)
+    for _ in range(40):
+        seen, failed = [], False
+        while len(seen) < 32 and not failed:
+            row = q[reference.box(x)]
+            seen.append((reference.box(x), action := int(row[1] >= row[0]), row.max()))
+            x, failed = reference.pole_step(x, 20 * action - 10)
+        target = -1 if failed else 0.9 * q[reference.box(x)].max()
+        for cell, action, best in reversed(seen):
+            q[cell, action] += (0.3 if q[cell, action] else 1) * (target - q[cell, action])
+            target = 0.9 * (0.8 * target + 0.2 * best)
+        x = next(starts) if failed else x
+    agents = jaxctl.learn(POLE, learner, agents, 40 * 32)
+    np.testing.assert_allclose(learner.theta(POLE, first(agents.state)), q, atol=1e-11)
+    assert 3 < agents.trial[0] < 40
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"return_decay": None}, {"trace_decay": 0.8}],
+    ids=["returns", "steps", "traces"],
+)
+def test_an_accelerator_writes_once_a_burst_and_learns_the_same_table(
+    changes, float64, monkeypatch
+):
+    def table(on_cpu):
+        monkeypatch.setattr("jaxctl.learners.online.tabular_q.on_cpu", lambda: on_cpu)
+        # A new function, so that it is traced again.
+        return jax.jit(lambda agents: learning.learn(agents, 200, bursts=None if on_cpu else 13))(
+            born
+        )
+
+    class Brief(TabularQ):
+        burst = 16
+
+    learner = Brief(CELLS, exploration=0.9, persistence=None, **changes)
+    learning = as_learning(Chain(), learner, Trials(), np.float64)
+    born = jaxctl.new_agents(Chain(), learner, 2, dtype=np.float64)
+    ours, theirs = (jax.vmap(learning.theta)(table(on_cpu)) for on_cpu in (True, False))
+    np.testing.assert_allclose(theirs, ours, atol=1e-12)
+    assert ours.min() < -1
+
+
+def test_a_tile_too_large_to_index_is_refused():
+    agents = jaxctl.new_agents(POLE, TabularQ(BOXES), 1)
+    with pytest.raises(jaxctl.InputError, match="32 bits"):
+        jaxctl.learn(POLE, TabularQ(BOXES), agents, 1, tile=2**24)
+
+
+def test_persistent_draws_repeat_and_are_still_uniform():
+    def step(last, key):
+        return (next_draw(last, 0.9, key),) * 2
+
+    draws = jax.lax.scan(step, NO_DRAW, jax.random.split(jax.random.key(0), 200_000))[1]
+    assert np.mean(draws[1:] == draws[:-1]) == pytest.approx(0.9, abs=0.01)
+    np.testing.assert_allclose(np.quantile(draws, [0.1, 0.5, 0.9]), [0.1, 0.5, 0.9], atol=0.03)
+
+
+class Priced(jaxctl.Pendulum):
+    price: float = 1.0
+
+    def cost(self, x, u, x_next):
+        return self.price * super().cost(x, u, x_next)
+
+
+@pytest.mark.parametrize("name", ["tabular", "elman"])
+def test_the_defaults_swing_the_pendulum_up_in_any_unit_of_cost(name):
+    # Powers of two change no rounding.
+    prices = np.float32([2**-20, 2**20])
+    result = jaxctl.sweep(
+        Priced(), name, {"plant.price": prices}, 8, horizon=200, iterations=700_000
+    )
+    cheap, dear = result.arrays["test_cost"] / prices[:, None]
+    np.testing.assert_array_equal(cheap, dear)
+    assert np.median(cheap) < 250
+
+
 @pytest.mark.parametrize(("decay", "window"), [(0.0, 1), (0.7, 4)], ids=["paper", "windows"])
 def test_the_network_matches_a_plain_loop_update_for_update(decay, window, float64):
-    learner = ElmanQ(Elman(BOXES), 0.2, 0.85, decay, None, window, optimizer=optax.sgd)
+    learner = ElmanQ(
+        Elman(BOXES), 0.2, 0.85, decay, None, window, optimizer=optax.sgd, cost_unit=1.0
+    )
     born = jaxctl.new_agents(POLE, learner, 1, dtype=np.float64)
     agents = jaxctl.learn(POLE, learner, born, 500)
     weights, trials = reference.elman_q(
@@ -133,9 +218,17 @@ class Chain(jaxctl.Plant):
 
 CELLS = Grid([[0.5, 1.5]])
 CHAIN_LEARNERS = [
-    (TabularQ(CELLS, 0.3, 0.9, exploration=1.0), 1e-4),
+    (TabularQ(CELLS, 0.3, 0.9, exploration=1.0, return_decay=None, persistence=None), 1e-4),
     (
-        ElmanQ(Elman(CELLS, activation="tanh", recurrent=False), 0.002, 0.9, 0.0, 1.0, window=1),
+        ElmanQ(
+            Elman(CELLS, activation="tanh", recurrent=False),
+            0.002,
+            0.9,
+            0.0,
+            1.0,
+            window=1,
+            cost_unit=1.0,
+        ),
         0.15,
     ),
 ]
@@ -240,7 +333,7 @@ def test_a_broken_plant_is_not_a_perfect_balance(broken):
 
 def test_learning_composes_with_jit_and_vmap_and_settings_do_not_recompile(compiles):
     def table(rate):
-        learner = TabularQ(BOXES, rate)
+        learner = TabularQ.paper(BOXES, learning_rate=rate, exploration=0.1)
         return jaxctl.learn(POLE, learner, jaxctl.new_agents(POLE, learner, 3), 500).state
 
     tables = [np.array(table(0.1))]
@@ -248,9 +341,10 @@ def test_learning_composes_with_jit_and_vmap_and_settings_do_not_recompile(compi
     tables.append(np.array(table(1)))
     assert not compiles
     np.testing.assert_array_equal(jax.jit(jax.vmap(table))(np.float32([0.1, 1])), tables)
+    learner = TabularQ.paper(BOXES, exploration=0.1)
     own = jaxctl.new_agents(
-        POLE, TabularQ(BOXES), np.array([0, 0]), settings={"learner.learning_rate": [0.1, 1]}
+        POLE, learner, np.array([0, 0]), settings={"learner.learning_rate": [0.1, 1]}
     )
     np.testing.assert_allclose(
-        jaxctl.learn(POLE, TabularQ(BOXES), own, 500).state, np.array(tables)[:, 0], atol=1e-6
+        jaxctl.learn(POLE, learner, own, 500).state, np.array(tables)[:, 0], atol=1e-6
     )

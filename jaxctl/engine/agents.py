@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
-from jaxctl.core.backend import compute_once
+from jaxctl.core.backend import compute_once, unrolling
 from jaxctl.core.fields import static
 from jaxctl.core.randomness import restart_keys, to_key
 from jaxctl.core.ranges import MAX_HORIZON
 from jaxctl.core.struct import Struct, with_overrides
-from jaxctl.core.trees import all_finite, any_nan, select
+from jaxctl.core.trees import all_finite, any_nan, move_axis, select
 from jaxctl.learners.online.base import OnlineLearner, Transition
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.stepping import draw_start, step_plant
@@ -65,6 +65,15 @@ def stream(key: UInt32[Array, "2"], name: Any, index: Any) -> Array:
     return jax.random.fold_in(jax.random.fold_in(to_key(key), name), index)
 
 
+def _moved(agents: Agents, source: int, destination: int) -> Agents:
+    return agents._replace(state=move_axis(agents.state, source, destination))
+
+
+def _axes(kind: Any, usual: int, **others: int) -> Any:
+    """`vmap`'s axes for the fields of a named tuple."""
+    return kind(**dict.fromkeys(kind._fields, usual) | others)
+
+
 class Learning(Struct):
     """What all of a job's agents share."""
 
@@ -104,32 +113,55 @@ class Learning(Struct):
     def can_learn(self, agents: Agents) -> Bool[Array, " agents"]:
         return (agents.trial < self.trials.count) & ~agents.diverged
 
-    def learn(self, agents: Agents, steps: Array, counts_waiting: bool = True) -> Agents:
-        """Whole bursts, until each agent has taken `steps` more: live ones, or waiting ones too."""
+    def learn(
+        self, agents: Agents, steps: Array, counts_waiting: bool = True, bursts: int | None = None
+    ) -> Agents:
+        """Whole bursts, until each agent has taken `steps` more: live ones, or waiting ones too.
+
+        Given the number of `bursts`, an accelerator need not ask the host whether to go on.
+        """
 
         def active(time: Array, now: Agents) -> Array:
             spent = time if counts_waiting else now.live_steps - agents.live_steps
             return (spent < steps) & self.can_learn(now)
 
         def burst(carry: tuple[Array, Agents]) -> tuple[Array, Agents]:
-            return carry[0] + self.learner.burst, self.run_burst(carry[1], active(*carry))[0]
+            return carry[0] + self.learner.burst, self._burst(carry[1], active(*carry))[0]
 
-        # One predicate for the tile: a vmapped loop would select over every table at every step.
-        first = jnp.uint32(0), agents
-        return jax.lax.while_loop(lambda carry: active(*carry).any(), burst, first)[1]
+        first = jnp.uint32(0), _moved(agents, 0, self._axis)
+        if bursts is None:
+            # One predicate for the tile: a vmapped loop would select over every table at each step.
+            last = jax.lax.while_loop(lambda carry: active(*carry).any(), burst, first)
+        else:
+            last = jax.lax.fori_loop(0, bursts, lambda _, carry: burst(carry), first)
+        return _moved(last[1], self._axis, 0)
 
     def run_burst(
         self, agents: Agents, active: Bool[Array, " agents"]
     ) -> tuple[Agents, Any, State]:
         """The agents after one burst, with its transitions and states as [steps, agents]."""
-        memories, keys = jax.vmap(self._begin_burst)(agents)
+        after, burst, states = self._burst(_moved(agents, 0, self._axis), active)
+        return _moved(after, self._axis, 0), burst, states
+
+    @property
+    def _axis(self) -> int:
+        """Where the agents lie in their states, memories and decisions during a burst."""
+        return -1 if self.learner.lanes_last else 0
+
+    def _burst(self, agents: Agents, active: Bool[Array, " agents"]) -> tuple[Agents, Any, State]:
+        axis, each = self._axis, _axes(Agents, 0, state=self._axis)
+        carried, told = (each, axis, 0), _axes(Transition, 0, decision=axis)
+        memories, keys = jax.vmap(self._begin_burst, (each,), (axis, 0))(agents)
+        step = jax.vmap(self._step, (*carried, 0), (carried, (told, 0)))
         (after, memories, last_steps), (burst, states) = jax.lax.scan(
-            lambda carry, _: jax.vmap(self._step)(*carry, keys),
+            lambda carry, _: step(*carry, keys),
             (agents, memories, jnp.where(active, self.trials.steps, 0)),
             length=self.learner.burst,
+            unroll=1 if self.learner.lanes_last else unrolling(),
         )
         live_steps = agents.live_steps + (after.step - agents.step).astype(jnp.uint32)
-        after = jax.vmap(self._end_burst, (0, 0, 0, 0, 1))(
+        by_step = _axes(Transition, 1, decision=axis or 1)
+        after = jax.vmap(self._end_burst, (each, axis, 0, 0, by_step), each)(
             after, memories, last_steps >= 0, active, burst
         )
         return after._replace(live_steps=live_steps), burst, states

@@ -1,6 +1,7 @@
 """Online learning for many agents at once: as two jitted calls, and as a trainer."""
 
 import functools
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Bool, UInt32
 
+from jaxctl.core.backend import on_cpu
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import checked, resolve
 from jaxctl.core.randomness import as_seed, as_word
@@ -35,6 +37,8 @@ from jaxctl.learners.online.base import GreedyPolicy, OnlineLearner
 from jaxctl.plants.base import Plant
 
 _ACCELERATOR_AGENTS = 2**16
+# The fewest lanes that XLA vectorises. More agents' weights would not stay in the cache.
+NETWORK_WIDTH = 32
 
 
 class OnlineState(NamedTuple):
@@ -64,7 +68,7 @@ class OnlineTrainer(Trainer):
 
     def rows_per_block(self, rows: Rows) -> int:
         agent = state_of_one(self, rows).agents
-        return self.tile or agents_per_tile(self.learning, agent, len(rows.numbers))
+        return agents_per_tile(self.learning, agent, len(rows.numbers), self.tile)
 
     def begin(self, rows: Rows) -> OnlineState:
         agents = jax.vmap(self.learning.new_agent, (None, 0, 0))(
@@ -88,22 +92,20 @@ class OnlineTrainer(Trainer):
         return Reading(theta, iteration, stopped, diverged, Counter(0 * steps, steps))
 
 
-@jax.jit
-def _first_memory(learning: Learning, agents: Agents) -> Any:
-    return jax.vmap(learning._begin_burst)(agents)[0]
-
-
-def has_vector_memory(learning: Learning, agent: Agents) -> bool:
-    """Whether each step works on vectors, as a network's does. A few agents then fill a core."""
-    return any(leaf.ndim > 1 for leaf in jax.tree.leaves(_first_memory.eval_shape(learning, agent)))
-
-
-def agents_per_tile(learning: Learning, agent: Agents, count: int) -> int:
-    """How many of `count` agents, shaped like this one, learn together."""
+def agents_per_tile(learning: Learning, agent: Agents, count: int, tile: int | None) -> int:
+    """How many of `count` agents, shaped like this one, learn together: `tile`, if it is given."""
     # A state of several arrays means dense work between bursts, which a wide tile cannot speed up.
     on_a_core = CPU_WIDTH if jax.tree_util.all_leaves([agent.state]) else 16
-    on_a_core = 8 if has_vector_memory(learning, agent) else on_a_core
-    return rows_per_block(on_a_core, _ACCELERATOR_AGENTS, count_bytes(agent), count)
+    size = count_bytes(agent)
+    if learning.learner.lanes_last and on_cpu():
+        # Fewer lanes would be many times slower, which is worth more memory than usual.
+        on_a_core, size = NETWORK_WIDTH, math.ceil(size / 8)
+    if tile is None:
+        tile = rows_per_block(on_a_core, _ACCELERATOR_AGENTS, size, count)
+    require_count("tile", tile, 2**24)
+    if tile * max(leaf.size for leaf in jax.tree.leaves(agent)) > 2**31:
+        raise InputError(f"a tile of {tile:,} such agents has more entries than 32 bits can index")
+    return tile
 
 
 def as_learning(plant: Any, learner: Any, trials: Trials, dtype: DTypeLike) -> Learning:
@@ -149,10 +151,12 @@ def new_agents(
     return _new_agents(*replicate((trainer, rows), devices), block, devices)
 
 
-def _placement(learning: Learning, agent: Agents, rows: Any) -> tuple[int, int | None]:
+def _placement(
+    learning: Learning, agent: Agents, rows: Any, tile: int | None = None
+) -> tuple[int, int | None]:
     """The size of a tile, and the devices to use."""
     count, size = count_rows(rows), count_bytes(agent)
-    block = agents_per_tile(learning, agent, count)
+    block = agents_per_tile(learning, agent, count, tile)
     devices = devices_for(count, block, size)
     copies = 1 if devices or count % jax.local_device_count() == 0 else jax.local_device_count()
     require_memory(3 * copies * count * size, f"{count:,} agents", on_device=True)
@@ -177,19 +181,28 @@ def learn(
     `steps` may differ from agent to agent, and waiting for a burst's end counts towards it. `tile`
     is how many agents step together. The other arguments are those of `new_agents`.
 
+    On an accelerator, a Python integer for `steps` is compiled in, so that the host is never asked
+    whether to go on. An array compiles once for all lengths.
+
     >>> agents = jaxctl.new_agents("cart_pole", "tabular", restarts=4)
     >>> bool(jaxctl.learn("cart_pole", "tabular", agents, steps=1000).trial.min() > 0)
     True
     """
     learning = as_learning(plant, learner, trials, real_dtype((agents.x, agents.state)))
     budget = as_word("steps", steps, 2**31) + np.zeros(len(agents.trial), np.uint32)
-    block, devices = _placement(learning, resized(agents, 1), agents)
-    require_count("tile", block := block if tile is None else tile, 2**24)
-    return _learn(
-        replicate(learning, devices), split_rows((agents, budget), devices), block, devices
-    )
+    block, devices = _placement(learning, resized(agents, 1), agents, tile)
+    bursts = None
+    if isinstance(steps, int) and not on_cpu():
+        bursts = math.ceil(steps / learning.learner.burst)
+    rows = split_rows((agents, budget), devices)
+    return _learn(replicate(learning, devices), rows, block, devices, bursts)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _learn(learning: Learning, rows: Any, tile: int, devices: int | None) -> Agents:
-    return map_blocks(lambda job, rows: job.learn(*rows), learning, rows, tile, devices=devices)
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _learn(
+    learning: Learning, rows: Any, tile: int, devices: int | None, bursts: int | None
+) -> Agents:
+    def work(job: Learning, rows: Any) -> Agents:
+        return job.learn(rows[0], rows[1], bursts=bursts)
+
+    return map_blocks(work, learning, rows, tile, devices=devices)

@@ -15,15 +15,15 @@ from jaxctl.engine.agents import TEST, VALIDATION, Agents, Trials
 from jaxctl.engine.checkpoints import Checkpoints
 from jaxctl.engine.driver import Chunk, Driver, Schedule, accounts
 from jaxctl.engine.online import (
+    NETWORK_WIDTH,
     OnlineState,
     OnlineTrainer,
     agent_rows,
     as_learning,
-    has_vector_memory,
 )
 from jaxctl.engine.scoring import LongEpisodes
 from jaxctl.engine.tiling import CPU_WIDTH
-from jaxctl.engine.trainer import Rows, state_of_one
+from jaxctl.engine.trainer import Rows
 from jaxctl.learners.online.base import OnlineLearner
 from jaxctl.plants.base import Plant
 
@@ -217,9 +217,9 @@ def train(
         loop = cast_reals(
             loop.replace(plant=resolve("check_plant", check_plant, Plant)), learning.dtype
         )
-    narrow = has_vector_memory(learning, state_of_one(trainer, rows).agents)
-    block = tile or (4096 if not on_cpu() else 8 if narrow else CPU_WIDTH)
-    schedule = _ByPlan(plan, LongEpisodes(loop, trainer.seed, block))
+    narrow = learning.learner.lanes_last
+    block = tile or (4096 if not on_cpu() else NETWORK_WIDTH if narrow else CPU_WIDTH)
+    schedule = _ByPlan(plan, LongEpisodes(loop, trainer.seed, block, narrow))
     state = agents and OnlineState(agents, 0 * rows.numbers, rows.numbers < 0)
     outcome = Driver(trainer, rows, schedule, drop_finished=True).run(_collect, checkpoints, state)
     return Trained(

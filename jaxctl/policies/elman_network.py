@@ -7,15 +7,44 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jaxtyping import Array, Float
 
-from jaxctl.core.backend import gather
+from jaxctl.core.backend import compute_once
+
+# XLA does not vectorise a much longer sum.
+_TERMS_IN_A_ROW = 8
 
 
-def _uniform(reach: float, dtype: Any) -> Any:
-    return lambda key, shape: jax.random.uniform(key, shape, dtype, -reach, reach)
+@jax.custom_jvp
+def _weighted_sum(
+    weights: Float[Array, "inputs *units_and_lanes"],
+    inputs: Float[Array, "inputs *lanes"] | list[Array],
+    total: Float[Array, "*units_and_lanes"],
+) -> Float[Array, "*units_and_lanes"]:
+    """`total` plus the sum of `weights[i] * inputs[i]`."""
+    for place in range(len(weights)):
+        if place and place % _TERMS_IN_A_ROW == 0:
+            total = compute_once(total)
+        total = total + weights[place] * inputs[place]
+    return total
+
+
+@_weighted_sum.defjvp
+def _slope(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
+    """JAX's own derivative would pad each row's gradient out to a whole matrix."""
+
+    def product(weights: Array, inputs: Array | list[Array]) -> Array:
+        if isinstance(inputs, list):
+            inputs = compute_once(jnp.stack(jnp.broadcast_arrays(*inputs)))
+        return (weights * (inputs[:, None] if weights.ndim > inputs.ndim else inputs)).sum(0)
+
+    change = product(changes[0], arguments[1]) + product(arguments[0], changes[1]) + changes[2]
+    return _weighted_sum(*arguments), change
 
 
 class ElmanNetwork(nn.Module):
-    """Q(s, a): inputs, the action and a copy of the last hidden layer feed one hidden layer."""
+    """Q(s, a): inputs, the action and a copy of the last hidden layer feed one hidden layer.
+
+    Every array, weights included, may have lanes on its last axes.
+    """
 
     inputs: int
     hidden: int
@@ -25,30 +54,33 @@ class ElmanNetwork(nn.Module):
     dtype: Any = jnp.float32
 
     def setup(self) -> None:
-        wide, narrow = _uniform(0.5, self.dtype), _uniform(0.25, self.dtype)
-        self.input_weights = self.param("input_weights", wide, (self.inputs, self.hidden))
-        self.action_weights = self.param("action_weights", wide, (*self.action_shape, self.hidden))
+        def uniform(name: str, reach: float, *shape: int) -> Array:
+            lanes = jnp.shape(self.get_variable("params", name, 0))[len(shape) :]
+            return self.param(name, jax.random.uniform, shape + lanes, self.dtype, -reach, reach)
+
+        self.input_weights = uniform("input_weights", 0.5, self.inputs, self.hidden)
+        self.action_weights = uniform("action_weights", 0.5, *self.action_shape, self.hidden)
         if self.recurrent:
-            self.context_weights = self.param("context_weights", narrow, (self.hidden, self.hidden))
-        self.hidden_bias = self.param("hidden_bias", narrow, (self.hidden,))
-        self.output_weights = self.param("output_weights", narrow, (self.hidden,))
-        self.output_bias = self.param("output_bias", narrow, ())
-
-    def drive(self, features: Array) -> Float[Array, "*batch hidden"]:
-        """The observation's input to the hidden layer. A whole number stands for a one-hot row."""
-        if jnp.issubdtype(features.dtype, jnp.integer):
-            return gather(self.input_weights, features) + self.hidden_bias
-        return features @ self.input_weights + self.hidden_bias
-
-    def recall(self, drive: Array, context: Array) -> Float[Array, "*batch hidden"]:
-        """`drive` and the context's input together: all that does not depend on the action."""
-        return drive + context @ self.context_weights if self.recurrent else drive
+            self.context_weights = uniform("context_weights", 0.25, self.hidden, self.hidden)
+        self.hidden_bias = uniform("hidden_bias", 0.25, self.hidden)
+        self.output_weights = uniform("output_weights", 0.25, self.hidden)
+        self.output_bias = uniform("output_bias", 0.25)
 
     def __call__(
-        self, recalled: Float[Array, "*batch hidden"], action: Array
-    ) -> tuple[Float[Array, "*batch hidden"], Float[Array, "*batch"]]:
-        """The hidden layer and Q, for an action whose components are coded from -1 to 1."""
-        pushed = jnp.asarray(action)[..., None] * self.action_weights
-        total = recalled + (pushed.sum(-2) if self.action_shape else pushed)
-        hidden = jnp.tanh(total) if self.activation == "tanh" else 0.5 + 0.5 * jnp.tanh(total / 2)
-        return hidden, hidden @ self.output_weights + self.output_bias
+        self, inputs: list[Array], context: Float[Array, "hidden *lanes"], codes: list[Array]
+    ) -> tuple[list[Float[Array, "hidden *lanes"]], list[Float[Array, "*lanes"]]]:
+        """The hidden layer and Q for each action, whose components are coded from -1 to 1."""
+        shared = _weighted_sum(self.input_weights, inputs, self.hidden_bias)
+        if self.recurrent:
+            shared = _weighted_sum(self.context_weights, context, shared)
+        shared = compute_once(shared)
+        hidden = compute_once([self._hidden(shared, code) for code in codes])
+        values = [_weighted_sum(self.output_weights, each, self.output_bias) for each in hidden]
+        return hidden, compute_once(values)
+
+    def _hidden(self, shared: Array, code: Array) -> Array:
+        if self.action_shape:
+            total = _weighted_sum(self.action_weights, code, shared)
+        else:
+            total = shared + code * self.action_weights
+        return jnp.tanh(total) if self.activation == "tanh" else 0.5 + 0.5 * jnp.tanh(total / 2)

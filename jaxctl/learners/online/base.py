@@ -1,6 +1,6 @@
 """What an online learner is: a few pure functions for one agent."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
@@ -33,6 +33,9 @@ class OnlineLearner(Struct):
     agent, and then only if it took a live step. Write `init`, `act`, `update`, `theta` and
     `policy`.
     """
+
+    lanes_last: ClassVar[bool] = False
+    """Whether agents lie on the last axis of the state while they learn, which suits a network."""
 
     def _check_together(self) -> None:
         if hasattr(self, "settle"):

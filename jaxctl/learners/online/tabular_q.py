@@ -1,6 +1,7 @@
 """Q-learning on a table."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from jaxctl.core.backend import compute_once, look_up, put, scatter
+from jaxctl.core.backend import compute_once, look_up, on_cpu, put, scatter
 from jaxctl.core.choosing import pick
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import setting, static
@@ -18,7 +19,8 @@ from jaxctl.core.mesh import MOST_CELLS, Mesh
 from jaxctl.core.struct import Real
 from jaxctl.core.trees import is_traced, select
 from jaxctl.learners.online.base import OnlineLearner, Transition
-from jaxctl.learners.online.exploration import choose
+from jaxctl.learners.online.exploration import NO_DRAW, choose, next_draw
+from jaxctl.learners.online.returns import lambda_returns
 from jaxctl.plants.base import Plant
 from jaxctl.policies.table import TablePolicy
 
@@ -26,6 +28,8 @@ from jaxctl.policies.table import TablePolicy
 _LEAST_FADING = 0.01
 # Past this many entries, visiting those of the last steps costs less than visiting them all.
 _LARGE_TABLE, _TRACE_STEPS = 8192, 512
+# By default, a table has at most this many cells on an axis, and this many in all.
+_AXIS_CELLS, _ALL_CELLS = 32, 2**16
 
 
 class TracedTable(NamedTuple):
@@ -49,38 +53,82 @@ class Entry(NamedTuple):
     """The value; or with traces, the base and the weight."""
 
 
-class TabularQ(OnlineLearner, name="tabular"):
-    """Q(s, a) += `learning_rate` (r + `discount` max Q(s', .) - Q(s, a)), where r is -cost.
+class Decision(NamedTuple):
+    taken: Entry
+    best: Float[Array, ""]
+    """The highest Q at this step."""
+    draw: Float[Array, ""]
 
-    Q starts at zero, and s is the observation's cell. Traces are replacing ones, which an exploring
-    action does not cut; in a table of over 8,192 entries they end after 512 steps.
+
+class Memory(NamedTuple):
+    row: list[Entry]
+    """The current cell's entries, so that a step looks up only the next cell's."""
+    draw: Any
+    unwritten: list[Entry]
+    """On an accelerator, the burst's updates wait here, since each write is a kernel launch."""
+
+
+def _latest(entry: Entry, updates: list[Entry]) -> Entry:
+    """`entry` as the last of `updates` to its place left it."""
+    for place, stored in updates:
+        entry = Entry(entry.place, select(entry.place == place, stored, entry.stored))
+    return entry
+
+
+class TabularQ(OnlineLearner, name="tabular"):
+    """Q(s, a) += `learning_rate` (target - Q(s, a)), where s is the observation's cell.
+
+    Q starts at zero. By default it learns after every 32 steps, from their lambda-returns, and an
+    entry that is still zero takes its target whole. This suits coarse cells.
+
+    With a `trace_decay`, or with no `return_decay`, it learns at every step, and the target is
+    `discount` max Q(s', .) - cost. Traces are replacing ones, which an exploring action does not
+    cut; in a table of over 8,192 entries they end after 512 steps.
 
     A fixed discount makes a long trial forget the failures before it. With `foresight`, the
     target's horizon 1 / (1 - discount) grows by that much for each step that the trial has lasted.
     """
 
     grid: Grid | Mesh | None = setting(None, "the cells; by default, `cells` of equal size")
-    learning_rate: Real = setting(0.2, "the size of an update", least=0, most=1)
+    learning_rate: Real = setting(0.1, "the size of an update", least=0, most=1)
     discount: Real = setting(0.99, "the weight of the next step's value", least=0, most=1)
     trace_decay: Real | None = setting(
         None, "lambda: how far back an error reaches", least=0, most=1
     )
-    exploration: Real | None = setting(0.1, "the chance of a random action", least=0, most=1)
+    exploration: Real | None = setting(0.25, "the chance of a random action", least=0, most=1)
     foresight: Real | None = setting(None, "the horizon's growth in a step", least=0, most=1)
     symmetric: bool = static(False, "apply each update to the mirrored cell and action too")
     cells: int | tuple[int, ...] | None = static(
-        None, "on each axis; by default 8, or one for each value of an integer", most=MOST_CELLS
+        None,
+        "on each axis; by default up to 32, or one for each value of an integer",
+        most=MOST_CELLS,
+    )
+    return_decay: Real | None = setting(
+        0.95, "lambda of the returns, if it has no traces", least=0, most=1
+    )
+    persistence: Real | None = setting(
+        0.95,
+        "the chance that a step explores, or does not, just as the last one did",
+        least=0,
+        most=1,
     )
 
     @classmethod
     def paper(cls, grid: Grid | Mesh, **changes: Any) -> "TabularQ":
-        """Greedy, with the cart-pole page's discount. `changes` are other fields."""
-        return cls(grid, discount=0.85, exploration=None).replace(**changes)
+        """The cart-pole page's learner: greedy, and step by step. `changes` are other fields."""
+        page = cls(grid, 0.2, 0.85, exploration=None, return_decay=None, persistence=None)
+        return page.replace(**changes)
 
     def for_plant(self, plant: Plant) -> "TabularQ":
         if self.grid is not None:
             return self
-        return self.replace(grid=plant.observation_mesh(self.cells, default=8))
+        coarsest = plant.observation_mesh(self.cells, default=1)
+        real_axes = coarsest.shape.count(1)
+        # An even count puts a cut in the middle, where the best action often changes.
+        fitting = (
+            n for n in range(_AXIS_CELLS, 2, -2) if coarsest.size * n**real_axes <= _ALL_CELLS
+        )
+        return self.replace(grid=plant.observation_mesh(self.cells, default=next(fitting, 2)))
 
     def require_fit(self, plant: Plant) -> None:
         if not self.symmetric:
@@ -94,6 +142,10 @@ class TabularQ(OnlineLearner, name="tabular"):
     @property
     def burst(self) -> int:
         return 32 if self.trace_decay is None else 16
+
+    @property
+    def _by_returns(self) -> bool:
+        return self.trace_decay is None and self.return_decay is not None
 
     @property
     def _cells(self) -> Any:
@@ -111,47 +163,44 @@ class TabularQ(OnlineLearner, name="tabular"):
     def ready(self, state: Any) -> Any:
         return True if self.trace_decay is None else state.fading >= _LEAST_FADING
 
-    def begin(
-        self, plant: Plant, state: Any, observation: Any, new_trial: Any = None
-    ) -> list[Entry]:
-        """The memory is the current cell's entries, so a step looks up only the next cell's."""
-        arrays = [state] if self.trace_decay is None else [state.base, state.weight]
-        places = self._entries(plant, compute_once(self._cells.index(observation)))
-        return [Entry(place, [look_up(array, place) for array in arrays]) for place in places]
+    def begin(self, plant: Plant, state: Any, observation: Any, new_trial: Array) -> Memory:
+        row = self._row(plant, state, observation)
+        return Memory(row, NO_DRAW, [] if on_cpu() or self._by_returns else row[:1] * self.burst)
 
     def act(
-        self, plant: Plant, state: Any, memory: list[Entry], observation: Any, key: Array
-    ) -> tuple[Array, Any]:
-        action = choose([self._value(state, entry) for entry in memory], self.exploration, key)
-        return pick(plant.choices, action), jax.tree.map(lambda *row: pick(row, action), *memory)
+        self, plant: Plant, state: Any, memory: Memory, observation: Any, key: Array
+    ) -> tuple[Array, Decision]:
+        draw = next_draw(memory.draw, self.persistence, key)
+        action = choose([self._value(state, entry) for entry in memory.row], self.exploration, draw)
+        taken = jax.tree.map(lambda *row: pick(row, action), *memory.row)
+        return pick(plant.choices, action), Decision(taken, self._best(state, memory.row), draw)
 
     def update(
-        self, plant: Plant, state: Any, memory: list[Entry], transition: Transition
-    ) -> tuple[Any, list[Entry]]:
-        taken, live = transition.decision, transition.live
-        ahead = self.begin(plant, state, transition.next_observation)
-        best = functools.reduce(jnp.maximum, [self._value(state, entry) for entry in ahead])
-        discount = self.discount
-        if self.foresight is not None:
-            age = transition.step.astype(best.dtype)
-            discount = 1 - (1 - discount) / (1 + age * (self.foresight * (1 - discount)))
-        target = jnp.where(transition.done, 0, discount * best) - transition.cost
+        self, plant: Plant, state: Any, memory: Memory, transition: Transition
+    ) -> tuple[Any, Memory]:
+        (taken, _, draw), live = transition.decision, transition.live
+        ahead = self._row(plant, state, transition.next_observation)
+        if self._by_returns:
+            return state, Memory(ahead, draw, [])
+        ahead = [_latest(entry, memory.unwritten) for entry in ahead]
+        future = self._discount(transition) * self._best(state, ahead)
+        target = jnp.where(transition.done, 0, future) - transition.cost
         value = self._value(state, taken)
         change = compute_once(jnp.where(live, self.learning_rate * (target - value), 0))
         if self.trace_decay is None:
             stored = [value + change]
-            state = put(state, taken.place, stored[0])
         else:
             weight = 1 / state.fading
             stored = select(live, [value - weight * state.credit, weight], taken.stored)
             state = state._replace(
-                base=put(state.base, taken.place, stored[0]),
-                weight=put(state.weight, taken.place, stored[1]),
                 credit=state.credit + change * state.fading,
                 fading=state.fading * jnp.where(live, self.discount * self.trace_decay, 1),
             )
-        written = Entry(taken.place, stored)
-        return state, [select(entry.place == taken.place, written, entry) for entry in ahead]
+        update = Entry(taken.place, stored)
+        row = [_latest(entry, [update]) for entry in ahead]
+        if memory.unwritten:
+            return state, Memory(row, draw, [*memory.unwritten[1:], update])
+        return self._write(put, state, update), Memory(row, draw, [])
 
     def end_burst(
         self,
@@ -162,13 +211,19 @@ class TabularQ(OnlineLearner, name="tabular"):
         observation: Any,
         over: Array,
     ) -> Any:
+        if self._by_returns:
+            last_best = self._best(state, self._row(plant, state, observation))
+            return self._learn_returns(state, burst, last_best)
+        if memory.unwritten:
+            updates = jax.tree.map(lambda *steps: jnp.stack(steps), *memory.unwritten)
+            state = self._write(scatter, state, _latest(updates, memory.unwritten))
         if self.trace_decay is None:
             return state
         fading, recent = jnp.where(over, 0, state.fading), state.recent
         if recent is None:
             base, weight = state.base + state.weight * state.credit, state.weight * fading
         else:
-            places = jnp.concatenate([recent, burst.decision.place])
+            places = jnp.concatenate([recent, burst.decision.taken.place])
             weights, kept = look_up(state.weight, places), slice(-_TRACE_STEPS, None)
             base = scatter(state.base, places, look_up(state.base, places) + weights * state.credit)
             # The oldest steps lose their traces, unless a later step took the same entry.
@@ -188,6 +243,50 @@ class TabularQ(OnlineLearner, name="tabular"):
 
     def policy(self, plant: Plant, theta: Float[Array, "cells actions"]) -> TablePolicy:
         return TablePolicy(theta, self.for_plant(plant)._cells, plant.choices)
+
+    def _learn_returns(self, table: Array, burst: Transition, last_best: Array) -> Array:
+        def learned(value: Array, target: Array, live: Array) -> Array:
+            # Zero is a hopeful or a gloomy guess by the cost's sign alone, so none of it is kept.
+            moved = jnp.where(value == 0, target, value + self.learning_rate * (target - value))
+            return compute_once(jnp.where(live, moved, value))
+
+        def in_table(table: Array, step: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            return put(table, step[0], learned(look_up(table, step[0]), *step[1:])), None
+
+        def in_copies(values: Array, step: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            return learned(values, step[1], step[2] & (places == step[0])), None
+
+        decay: Any = self.return_decay
+        returns = lambda_returns(burst, last_best, self._discount(burst), decay)
+        places, (values,) = burst.decision.taken
+        steps = places, returns, burst.live
+        if on_cpu():
+            return jax.lax.scan(in_table, table, steps, reverse=True)[0]
+        # Each step's copy of its entry takes every update to that entry, and one write stores all.
+        values = jax.lax.scan(in_copies, values, steps, reverse=True, unroll=True)[0]
+        return scatter(table, places, values)
+
+    def _write(self, write: Callable, state: Any, entry: Entry) -> Any:
+        if self.trace_decay is None:
+            return write(state, entry.place, entry.stored[0])
+        return state._replace(
+            base=write(state.base, entry.place, entry.stored[0]),
+            weight=write(state.weight, entry.place, entry.stored[1]),
+        )
+
+    def _discount(self, transition: Transition) -> Real:
+        if self.foresight is None:
+            return self.discount
+        age, loss = transition.step.astype(transition.cost.dtype), 1 - self.discount
+        return 1 - loss / (1 + age * (self.foresight * loss))
+
+    def _row(self, plant: Plant, state: Any, observation: Any) -> list[Entry]:
+        arrays = [state] if self.trace_decay is None else [state.base, state.weight]
+        places = self._entries(plant, compute_once(self._cells.index(observation)))
+        return [Entry(place, [look_up(array, place) for array in arrays]) for place in places]
+
+    def _best(self, state: Any, row: list[Entry]) -> Array:
+        return functools.reduce(jnp.maximum, [self._value(state, entry) for entry in row])
 
     def _entries(self, plant: Plant, cell: Any, xp: Any = jnp) -> list[Int[Array, ""]]:
         """Where each action's value in `cell` is stored."""

@@ -101,6 +101,8 @@ class Config(balancing.BalancingConfig):
             exploration=self.exploration or None,
             through_time=blind,
             optimizer=values["optimizer"],
+            persistence=None,
+            cost_unit=1.0,
         )
 
 

@@ -73,7 +73,7 @@ class Config(balancing.BalancingConfig):
             name: values[name] or None for name in ("trace_decay", "exploration", "foresight")
         }
         core = {name: values[name] for name in ("learning_rate", "discount", "symmetric")}
-        return TabularQ(BOXES, **core, **extras)
+        return TabularQ.paper(BOXES, **core, **extras)
 
     @property
     def tabular_plan(self) -> Plan:
