@@ -60,7 +60,7 @@ class Study(Struct, name="study"):
     def validation_points(self) -> np.ndarray:
         """The iterations, or with a budget of steps the steps, after which it validates."""
         last, learner = (
-            self.steps or self.iterations or (200_000 if self.online else 200),
+            self.steps or self.iterations or (4_000_000 if self.online else 200),
             self.learner,
         )
         if (
