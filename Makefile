@@ -4,9 +4,10 @@ PYTHON ?= $(shell for p in python3.14 python3.13 python3.12 python3 /usr/bin/pyt
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda
+CUDA_VENV ?= .venv-cuda
 BENCHMARKS ?= histograms stepping cart_pole policy_search sweeps commands
 
-.PHONY: histograms demo test lint benchmarks gpu results
+.PHONY: histograms demo test lint benchmarks gpu gpu-compile results
 
 histograms: $(VENV)/installed
 	$(BIN)/python scripts/histograms.py --restarts 800
@@ -32,6 +33,11 @@ gpu: $(VENV)/installed-$(CUDA)
 	$(BIN)/python -m benchmarks.device
 	$(BIN)/jaxctl throughput --lanes 4096 65536 1048576 16777216
 	$(MAKE) test
+
+# This needs no GPU, but about 3 GB of CUDA libraries, which live apart.
+gpu-compile:
+	$(MAKE) VENV=$(CUDA_VENV) $(CUDA_VENV)/installed-cuda
+	$(CUDA_VENV)/bin/python -m benchmarks.gpu_compile
 
 RUN = $(BIN)/jaxctl $(2) --out results/$(1) --overwrite
 PLAY = $(BIN)/python examples/in_gymnasium.py results/$(1) $(2) > results/$(1)/in_gymnasium.txt
