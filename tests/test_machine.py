@@ -117,7 +117,8 @@ def test_large_tables_take_the_memory_of_the_job_on_any_number_of_devices(python
 def test_a_large_table_learns_with_traces_as_a_small_one_does(float64, monkeypatch):
     def table():
         jax.clear_caches()
-        learner, trials = jaxctl.TabularQ(None, 0.1, 0.99, 0.9, exploration=1.0), jaxctl.Trials(700)
+        learner = jaxctl.TabularQ(None, 0.1, 0.99, 0.9, 1.0, cells=8, persistence=None)
+        trials = jaxctl.Trials(700)
         agents = jaxctl.new_agents("mountain_car", learner, 2, trials=trials, dtype=np.float64)
         return jaxctl.learn("mountain_car", learner, agents, 3000, trials).state
 
