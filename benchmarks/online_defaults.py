@@ -56,7 +56,7 @@ def row(task, learner, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--seed", type=int, default=100, help="tuning used 0 and 1")
+    parser.add_argument("--seed", type=int, default=200, help="tuning used 0 and 1")
     arguments = parser.parse_args()
     jaxctl.setup(cache=False)
     rows = [

@@ -30,6 +30,8 @@ _LEAST_FADING = 0.01
 _LARGE_TABLE, _TRACE_STEPS = 8192, 512
 # By default, a table has at most this many cells on an axis, and this many in all.
 _AXIS_CELLS, _ALL_CELLS = 32, 2**16
+# Earlier steps take less of the return of an action that was only explored.
+_EXPLORING_DECAY = 0.7
 
 
 class TracedTable(NamedTuple):
@@ -90,7 +92,7 @@ class TabularQ(OnlineLearner, name="tabular"):
     """
 
     grid: Grid | Mesh | None = setting(None, "the cells; by default, `cells` of equal size")
-    learning_rate: Real = setting(0.1, "the size of an update", least=0, most=1)
+    learning_rate: Real = setting(0.05, "the size of an update", least=0, most=1)
     discount: Real = setting(0.99, "the weight of the next step's value", least=0, most=1)
     trace_decay: Real | None = setting(
         None, "lambda: how far back an error reaches", least=0, most=1
@@ -256,9 +258,10 @@ class TabularQ(OnlineLearner, name="tabular"):
         def in_copies(values: Array, step: tuple[Array, Array, Array]) -> tuple[Array, None]:
             return learned(values, step[1], step[2] & (places == step[0])), None
 
-        decay: Any = self.return_decay
-        returns = lambda_returns(burst, last_best, self._discount(burst), decay)
         places, (values,) = burst.decision.taken
+        decay: Any = self.return_decay
+        decay = jnp.where(values < burst.decision.best, _EXPLORING_DECAY * decay, decay)
+        returns = lambda_returns(burst, last_best, self._discount(burst), decay)
         steps = places, returns, burst.live
         if on_cpu():
             return jax.lax.scan(in_table, table, steps, reverse=True)[0]
