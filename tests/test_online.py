@@ -11,6 +11,7 @@ from plants import with_nan
 
 import jaxctl
 from jaxctl import BOXES, CartPole, Elman, ElmanQ, Grid, Plan, TabularQ, Trials
+from jaxctl.core.backend import rounds_alike_in_any_tile
 from jaxctl.engine.agents import STARTS, stream
 from jaxctl.engine.online import as_learning
 from jaxctl.learners.online.exploration import NO_DRAW, next_draw
@@ -312,11 +313,13 @@ def test_a_table_learns_mountain_car():
 @pytest.mark.parametrize("learner", [TRACED, ElmanQ(Elman(BOXES))], ids=["table", "network"])
 def test_an_agent_is_the_same_in_any_company(learner):
     plan = SHORT.replace(max_steps=40_000)
+    # An older XLA rounds a network's Adam step differently once a second device is in use.
+    last = 30 if learner.lanes_last and not rounds_alike_in_any_tile() else 36
     many, few = (
-        jaxctl.train(POLE, learner, numbers, 7, plan) for numbers in (37, np.array([36, 5]))
+        jaxctl.train(POLE, learner, numbers, 7, plan) for numbers in (last + 1, np.array([last, 5]))
     )
     for ours, theirs in zip(*(jax.tree.leaves(run[:-2]) for run in (many, few)), strict=True):
-        np.testing.assert_array_equal(ours[[36, 5]], theirs)
+        np.testing.assert_array_equal(ours[[last, 5]], theirs)
 
 
 def test_both_back_ends_tiles_learn(tile_shape):
