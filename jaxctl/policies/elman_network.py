@@ -29,15 +29,23 @@ def _weighted_sum(
 
 @_weighted_sum.defjvp
 def _slope(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
-    """JAX's own derivative would pad each row's gradient out to a whole matrix."""
+    """Written so that going back through it takes only products and sums of whole arrays.
 
-    def product(weights: Array, inputs: Array | list[Array]) -> Array:
-        if isinstance(inputs, list):
-            inputs = compute_once(jnp.stack(jnp.broadcast_arrays(*inputs)))
-        return (weights * (inputs[:, None] if weights.ndim > inputs.ndim else inputs)).sum(0)
+    JAX's own derivative would pad each row's gradient out to a whole matrix.
+    """
+    weights, (inputs, change) = arguments[0], map(_stacked, (arguments[1], changes[1]))
+    if weights.ndim == inputs.ndim:
+        slope = (changes[0] * inputs + weights * change).sum(0)
+    else:
+        by_inputs = [(weights[:, unit] * change).sum(0) for unit in range(weights.shape[1])]
+        slope = (changes[0] * inputs[:, None]).sum(0) + jnp.stack(by_inputs)
+    return _weighted_sum(*arguments), slope + changes[2]
 
-    change = product(changes[0], arguments[1]) + product(arguments[0], changes[1]) + changes[2]
-    return _weighted_sum(*arguments), change
+
+def _stacked(inputs: Array | list[Array]) -> Array:
+    if isinstance(inputs, list):
+        return compute_once(jnp.stack(jnp.broadcast_arrays(*inputs)))
+    return inputs
 
 
 class ElmanNetwork(nn.Module):
