@@ -5,9 +5,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda
 BENCHMARKS ?= histograms stepping cart_pole policy_search networks plants sweeps commands export \
-	suite double_pole time_to_control
+	suite online_defaults double_pole time_to_control
+CUDA_VENV ?= .venv-cuda
 
-.PHONY: histograms demo test lint benchmarks gpu results
+.PHONY: histograms demo test lint benchmarks gpu gpu-compile results
 
 histograms: $(VENV)/installed
 	$(BIN)/python scripts/histograms.py --restarts 800
@@ -33,6 +34,11 @@ gpu: $(VENV)/installed-$(CUDA)
 	$(BIN)/python -m benchmarks.device
 	$(BIN)/jaxctl throughput --lanes 4096 65536 1048576 16777216
 	$(MAKE) test
+
+# This needs no GPU, but about 3 GB of CUDA libraries, which live apart.
+gpu-compile:
+	$(MAKE) VENV=$(CUDA_VENV) $(CUDA_VENV)/installed-cuda
+	$(CUDA_VENV)/bin/python -m benchmarks.gpu_compile
 
 RUN = $(BIN)/jaxctl $(2) --out results/$(1) --overwrite
 PLAY = $(BIN)/python examples/in_gymnasium.py results/$(1) $(2) > results/$(1)/in_gymnasium.txt
