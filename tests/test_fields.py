@@ -93,7 +93,7 @@ def test_a_flag_takes_its_range_and_help_from_the_field(refused, capsys):
     with pytest.raises(SystemExit):
         jaxctl.cli.run(["rates", "--help"])
     assert line.format(0.85) in " ".join(capsys.readouterr().out.split())
-    assert line.format(jaxctl.QSGD().gain_decay) in jaxctl.QSGD.__doc__
+    assert "the power at which the gain falls (at least 0)" in jaxctl.QSGD.__doc__
 
 
 TAX = 0.0

@@ -190,11 +190,13 @@ class Rich(jaxctl.Plant):
         return self.gains.state * x @ x + self.gains.input * u**2 + (self.mode == "dear")
 
 
-def test_a_plant_loads_as_it_was_swept_and_a_changed_range_is_refused(tmp_path):
+def test_a_plant_loads_as_it_was_swept_and_its_policy_keeps_its_ranges(tmp_path):
     plant = Rich(np.array([[0.9, 0.1], [0, 0.9]]), Gains(2.0, 0.5), {"push": 0.2}, "dear")
     jaxctl.sweep(plant, restarts=1, horizon=9, iterations=5, out=tmp_path, plots=False)
     loaded, policy, _ = jaxctl.load_policy(tmp_path, Rich)
     ours, theirs = (jaxctl.evaluate(each, policy, [[1, 0]], 9).cost for each in (loaded, plant))
     assert ours == theirs > 9
+    stronger = type("Rich", (Rich,), {"actions": jaxctl.Box(-2.0, 2.0)})
+    assert jaxctl.evaluate(*jaxctl.load_policy(tmp_path, stronger)[:2], [[1, 0]], 9).cost == ours
     with pytest.raises(jaxctl.InputError, match="bounds or actions"):
-        jaxctl.load_policy(tmp_path, type("Rich", (Rich,), {"actions": jaxctl.Box(-2.0, 2.0)}))
+        jaxctl.load_policy(tmp_path, type("Rich", (Rich,), {"actions": (-1.0, 0.0, 1.0)}))

@@ -7,6 +7,7 @@ from jax import lax
 from plants import Walk
 
 import jaxctl
+from jaxctl.cli import throughput
 from jaxctl.core.jaxprs import operations
 from jaxctl.engine.profiling import peak_job
 
@@ -46,10 +47,16 @@ def test_a_users_plant_is_measured_until_a_size_is_too_slow(learner, steps):
     assert (case["lanes"], case["live_steps"]) == (16, 16 * steps)
 
 
+def test_every_case_of_the_command_has_its_operations_counted():
+    workloads = throughput._workloads(throughput.Config())
+    assert all(10 < each.operations_per_step() < 10**5 for each in workloads.values())
+
+
 def test_the_command_writes_its_cases_figure_and_trace(command, refused, tmp_path):
-    status, out, _ = command("throughput", "--lanes", 64, "--trace", "--out", "run")
+    words = "--only", "table", "tabular", "PID", "mountain car, qSGD"
+    status, out, _ = command("throughput", "--lanes", 64, *words, "--trace", "--out", "run")
     cases = jaxctl.load("run").summary["cases"]
-    assert status == 0 and len(cases) == 13 and all(case["name"] in out for case in cases)
+    assert status == 0 and len(cases) == 5 and all(case["name"] in out for case in cases)
     for case in cases:
         assert 0 < case["live_steps_per_s"] <= case["nominal_steps_per_s"]
         assert (

@@ -11,6 +11,8 @@ from jaxctl.core.backend import compute_once
 
 # XLA does not vectorise a much longer sum.
 _TERMS_IN_A_ROW = 8
+# Writing out more terms than this would take long to compile.
+_MOST_TERMS = 64
 
 
 @jax.custom_jvp
@@ -20,6 +22,11 @@ def _weighted_sum(
     total: Float[Array, "*units_and_lanes"],
 ) -> Float[Array, "*units_and_lanes"]:
     """`total` plus the sum of `weights[i] * inputs[i]`."""
+    if len(weights) > _MOST_TERMS:
+        stacked = _stacked(inputs)
+        return total + (
+            weights * (stacked if weights.ndim == stacked.ndim else stacked[:, None])
+        ).sum(0)
     for place in range(len(weights)):
         if place and place % _TERMS_IN_A_ROW == 0:
             total = compute_once(total)
@@ -36,6 +43,8 @@ def _slope(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
     weights, (inputs, change) = arguments[0], map(_stacked, (arguments[1], changes[1]))
     if weights.ndim == inputs.ndim:
         slope = (changes[0] * inputs + weights * change).sum(0)
+    elif weights.shape[1] > _MOST_TERMS:
+        slope = (changes[0] * inputs[:, None] + weights * change[:, None]).sum(0)
     else:
         by_inputs = [(weights[:, unit] * change).sum(0) for unit in range(weights.shape[1])]
         slope = (changes[0] * inputs[:, None]).sum(0) + jnp.stack(by_inputs)
