@@ -301,3 +301,51 @@ def test_a_linear_policy_on_a_long_vector_is_a_dot_product(size):
     expected = 99 * (thetas[:, :1] + thetas[:, 1:] @ (starts - 1).T)
     costs = jaxctl.evaluate(Chain(), "linear", starts, 1, thetas).cost
     np.testing.assert_allclose(costs, expected, atol=1e-4)
+
+
+class Filling(jaxctl.Plant):
+    bounds, actions = ({"level": 0.0, "age": 0.0}, {"level": 9.0, "age": 9.0}), (1.0,)
+
+    def step(self, x, u):
+        x["level"] += u
+        return x
+
+    def cost(self, x, u, x_next):
+        return x_next["level"] - x["level"]
+
+
+class Day(jaxctl.ContinuousPlant):
+    bounds, actions = ({"heat": 0.0, "hour": 0}, {"heat": 9.0, "hour": 23}), (1.0,)
+    periodic = ("hour",)
+
+    def reset(self, key):
+        return {"heat": 0.0, "hour": 0}
+
+    def derivative(self, x, u):
+        return {"heat": u, "hour": 0}
+
+    def after_step(self, x):
+        return x | {"hour": x["hour"] + 1}
+
+    def cost(self, x, u, x_next):
+        return x_next["hour"]
+
+
+def test_a_step_that_changes_its_state_in_place_leaves_the_old_one_to_the_cost():
+    assert jaxctl.evaluate(Filling(), jaxctl.LinearPolicy(), [[0, 0]], 3).cost == 3
+
+
+def test_a_rate_of_zero_keeps_an_integer_whole():
+    assert jaxctl.evaluate(Day(), jaxctl.LinearPolicy(), [[0, 22]], 2).cost == 23 + 0
+
+
+@pytest.mark.parametrize(
+    ("base", "members", "words"),
+    [
+        (Filling, {"reset": lambda self, key: (1.0, 0.0)}, "reset must give a dict"),
+        (Day, {"derivative": lambda self, x, u: {"rise": u, "hour": 0}}, "a rate for each"),
+        (Day, {"bounds": ({"heat": 0.0}, {"heat": 9.0})}, "wraps at its bounds"),
+    ],
+)
+def test_a_dict_state_that_could_be_misread_is_refused(base, members, words):
+    assert words in jaxctl.check(type("Mistaken", (base,), members)())[0].message

@@ -64,6 +64,11 @@ def as_pytree(point: T) -> T:
     return point
 
 
+def copied(point: T) -> T:
+    """`point` in new containers, for code that may change a dict or a dataclass in place."""
+    return jax.tree.map(lambda leaf: leaf, point)
+
+
 def variables(point: Any) -> list[Array]:
     """The scalars of one state, observation or input, in order."""
     # As Python's numbers, NumPy's take on the precision of whatever they meet.

@@ -216,6 +216,8 @@ class Plant(Struct):
         def wrap(flags: np.ndarray, value: Array, low: Any, high: Any) -> Array:
             if not flags.any():
                 return value
+            if not is_traced((low, high)) and (flags & ~np.isfinite(np.subtract(high, low))).any():
+                raise InputError("a periodic variable wraps at its bounds, so it needs finite ones")
             if is_real(value := jnp.asarray(value)):
                 turns = jnp.round((value - (low + high) / 2) * (1 / (high - low)))
                 inside = value - (high - low) * turns

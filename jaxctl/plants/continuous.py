@@ -12,7 +12,7 @@ from jaxctl.core.backend import compute_once
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import setting, static
 from jaxctl.core.struct import Real
-from jaxctl.core.trees import as_pytree, names_of
+from jaxctl.core.trees import as_pytree, copied, names_of
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.layout import marked
 
@@ -49,7 +49,7 @@ class ContinuousPlant(Plant):
             )
 
     def derivative(self, x: State, u: Array) -> State:
-        """Each variable's rate of change, or None for one that stays as it is.
+        """Each variable's rate of change, or None or 0 for one that stays as it is.
 
         A noisy plant's also takes `noise`, which is held during a step.
         """
@@ -72,16 +72,19 @@ class ContinuousPlant(Plant):
         return self.wrapped(self.after_step(x))
 
     def _rates(self, x: State, *inputs: Any) -> list[Any]:
-        rates = as_pytree(self.derivative(x, *inputs))
+        rates = as_pytree(self.derivative(copied(x), *inputs))
         listed = jax.tree.leaves(rates, lambda part: part is None)
         if jax.tree_util.all_leaves([x]) and len(listed) > 1:
             listed = [jnp.stack(listed)]
         shapes = [np.shape(leaf) for leaf in jax.tree.leaves(x)]
-        if len(listed) != len(shapes) or (isinstance(x, dict) and not isinstance(rates, dict)):
+        misnamed = isinstance(x, dict) and not (isinstance(rates, dict) and set(rates) == set(x))
+        if len(listed) != len(shapes) or misnamed:
             raise InputError(
                 f"derivative must give a rate for each of {', '.join(names_of(x))}, "
                 "in the same container as the state"
             )
+        # Integrating a rate of 0 would turn an integer or a boolean into a real.
+        listed = [None if isinstance(rate, int | float) and rate == 0 else rate for rate in listed]
         return compute_once(listed) if self.integrator == "rk4" else listed
 
     def _integrate(self, rates: Callable[[State], list[Any]], x: State) -> State:

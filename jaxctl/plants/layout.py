@@ -71,6 +71,9 @@ def _traced_blank(plant: Any) -> Any:
         low = (plant.written_bounds or [()])[0]
         bare = type(x) in (tuple, list) or jax.tree_util.all_leaves([x])
         named = isinstance(low, dict) or hasattr(low, "_fields") or dataclasses.is_dataclass(low)
+        if bare and isinstance(low, dict) and len(low) > 1:
+            # JAX sorts a dict by its keys, so the order in which they were written is lost.
+            raise InputError(f"reset must give a dict of {', '.join(low)}, as bounds does")
         if bare and named and count_numbers(low) == count_numbers(x):
             return unflatten(low, variables(x))
         return x

@@ -13,7 +13,15 @@ from jaxctl.core.backend import compute_once, failing_as_nan
 from jaxctl.core.edits import is_built_in
 from jaxctl.core.jaxprs import equations
 from jaxctl.core.randomness import drawn_by, to_key
-from jaxctl.core.trees import FEW_VARIABLES, cast_reals, is_real, real_dtype, unflatten, variables
+from jaxctl.core.trees import (
+    FEW_VARIABLES,
+    cast_reals,
+    copied,
+    is_real,
+    real_dtype,
+    unflatten,
+    variables,
+)
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.layout import cast_like, once_for_each_program
 
@@ -61,7 +69,7 @@ def draw_noise(plant: Plant, key: Array, dtype: DTypeLike) -> Any:
 def advance(plant: Plant, x: State, u: Any, *noise: Any) -> State:
     """The plant's own `step`. Its result gets the types of `x`, and periodic variables wrap."""
     with failing_as_nan():
-        after = plant.step(x, u, *noise)
+        after = plant.step(copied(x), u, *noise)
     if jax.tree.structure(after) != jax.tree.structure(x):
         return after
     after = cast_like(x, after, real_dtype(x))
