@@ -40,7 +40,7 @@ class GymnaxPlant(Plant):
     ends_in_goal: bool = True
 
     fixed_params: ClassVar[Any]
-    done_is_goal = property(lambda self: self.ends_in_goal)  # type: ignore[assignment]
+    done_is_goal = property(lambda self: self.ends_in_goal)
     observation_bounds = property(lambda self: self.seen_within)
 
     @property

@@ -59,7 +59,7 @@ def as_pytree(point: T) -> T:
     """`point` itself, once JAX has been taught to look inside any plain dataclass in it."""
     for leaf in jax.tree.leaves(point):
         if dataclasses.is_dataclass(leaf) and jax.tree_util.all_leaves([leaf]):
-            jax.tree_util.register_dataclass(type(leaf))  # type: ignore[type-var]
+            jax.tree_util.register_dataclass(type(leaf))
             as_pytree(leaf)
     return point
 
@@ -67,6 +67,10 @@ def as_pytree(point: T) -> T:
 def copied(point: T) -> T:
     """`point` in new containers, for code that may change a dict or a dataclass in place."""
     return jax.tree.map(lambda leaf: leaf, point)
+
+
+def same_structure(one: Any, other: Any) -> bool:
+    return len({jax.tree.structure(one), jax.tree.structure(other)}) == 1
 
 
 def variables(point: Any) -> list[Array]:

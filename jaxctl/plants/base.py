@@ -159,14 +159,15 @@ class Plant(Struct):
         if cells is not None or not any(whole := are_whole(self.blank_observation)):
             return Mesh.over(Box(*self.observation_bounds), cells or default)
         with jax.ensure_compile_time_eval():
-            low, high = map(real_variables, self.observation_bounds)
+            ends: list[Any] = list(map(real_variables, self.observation_bounds))
+        low, high = ends
         counts = [default] * len(whole)
         for axis in np.flatnonzero(whole):
             if is_traced((low[axis], high[axis])):
                 raise InputError(
                     "an integer's bounds cannot follow a real field; annotate it `int`"
                 )
-            low[axis], high[axis] = float(low[axis]) - 0.5, float(high[axis]) + 0.5  # type: ignore[assignment]
+            low[axis], high[axis] = float(low[axis]) - 0.5, float(high[axis]) + 0.5
             counts[axis] = round(min(high[axis] - low[axis], 2**31))
         return Mesh.over(Box(low, high), counts)
 

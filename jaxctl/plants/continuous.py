@@ -92,7 +92,8 @@ class ContinuousPlant(Plant):
 
         def moved(slopes: Sequence[Any], time: Real) -> State:
             pairs = zip(values, slopes, strict=True)
-            return structure.unflatten(a if rate is None else a + time * rate for a, rate in pairs)
+            after = (a if rate is None else a + time * rate for a, rate in pairs)
+            return jax.tree.unflatten(structure, after)
 
         slopes = [rates(x)]
         if self.integrator == "euler":

@@ -26,11 +26,12 @@ from jaxctl.core.trees import (
     is_real,
     is_traced,
     names_of,
+    same_structure,
     unflatten,
     variables,
 )
 
-_TRACING = contextvars.ContextVar("plants whose layout is being found", default=())
+_TRACING = contextvars.ContextVar[tuple]("plants whose layout is being found", default=())
 _KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
@@ -44,7 +45,9 @@ def once_for_each_program(function: Callable[[Any], Any]) -> Callable[[Any], Any
     def look_up(plant: Any) -> Any:
         leaves, structure = jax.tree.flatten(plant)
         real = (), np.float32
-        arrays = (a if isinstance(a, int | float) else cast_real(a, np.float32) for a in leaves)
+        arrays: Any = (
+            a if isinstance(a, int | float) else cast_real(a, np.float32) for a in leaves
+        )
         return cached(
             structure, *((a.shape, a.dtype) if hasattr(a, "shape") else real for a in arrays)
         )
@@ -89,7 +92,7 @@ def _traced_blank(plant: Any) -> Any:
 
 
 def _zeros(*leaves: Any) -> np.ndarray:
-    dtype = jnp.result_type(*leaves)
+    dtype: Any = jnp.result_type(*leaves)
     dtype = np.float32 if jnp.issubdtype(dtype, np.floating) else dtype
     return np.zeros(leaves[0].shape, np.int32 if dtype == np.int64 else dtype)
 
@@ -142,7 +145,7 @@ def cast_like(blank: Any, x: Any, dtype: DTypeLike) -> Any:
 def completed_bounds(blank: Any, written: Any, missing: float) -> Any:
     """One end of the bounds as a whole state. A variable that it leaves out gets `missing`."""
     if written is not None and count_numbers(written) == count_numbers(blank):
-        same = jax.tree.structure(written) == jax.tree.structure(blank)
+        same = same_structure(written, blank)
         return written if same else unflatten(blank, variables(written))
     given = jax.tree.leaves_with_path(written)
 
@@ -165,7 +168,10 @@ def marked(blank: Any, names: Sequence[str], what: str) -> Any:
         raise unknown(f"variable in {what}:", name, {*every, *fields})
     leaves, structure = jax.tree.flatten(blank)
     flags = iter([name in names for name in every])
-    return structure.unflatten(
-        np.reshape([next(flags) or field in names for _ in range(leaf.size)], leaf.shape)
-        for field, leaf in zip(fields, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        (
+            np.reshape([next(flags) or field in names for _ in range(leaf.size)], leaf.shape)
+            for field, leaf in zip(fields, leaves, strict=True)
+        ),
     )

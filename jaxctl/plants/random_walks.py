@@ -46,7 +46,7 @@ def cost_ceiling(plant: Plant, steps: int) -> Float[Array, ""]:
 
     def cost(key: Array) -> Array:
         first, second, input_key = jax.random.split(key, 3)
-        return plant.cost(
+        return plant.cost(  # type: ignore[return-value]
             any_state(plant, first), any_input(plant, input_key), any_state(plant, second)
         )
 

@@ -19,6 +19,7 @@ from jaxctl.core.trees import (
     copied,
     is_real,
     real_dtype,
+    same_structure,
     unflatten,
     variables,
 )
@@ -70,7 +71,7 @@ def advance(plant: Plant, x: State, u: Any, *noise: Any) -> State:
     """The plant's own `step`. Its result gets the types of `x`, and periodic variables wrap."""
     with failing_as_nan():
         after = plant.step(copied(x), u, *noise)
-    if jax.tree.structure(after) != jax.tree.structure(x):
+    if not same_structure(after, x):
         return after
     after = cast_like(x, after, real_dtype(x))
     # The package's own steps wrap by themselves.
@@ -88,7 +89,7 @@ def nan_unless_finite(x: State) -> Float[Array, ""]:
 def draw_start(plant: Plant, key: Array, dtype: DTypeLike) -> State:
     """A start from the plant's `reset`, with its reals in `dtype`."""
     blank, x = plant.blank_state, drawn_by(plant.reset, key)
-    if jax.tree.structure(x) != jax.tree.structure(blank):
+    if not same_structure(x, blank):
         x = unflatten(blank, variables(x))
     return cast_like(blank, x, dtype)
 

@@ -52,7 +52,7 @@ class Wrapper(Plant):
     def added_names(self) -> list[str]:
         return []
 
-    done_is_goal = property(lambda self: self.plant.done_is_goal)  # type: ignore[assignment]
+    done_is_goal = property(lambda self: self.plant.done_is_goal)
     actions = property(lambda self: self.plant.actions)
     observation_bounds = property(lambda self: self.plant.observation_bounds)
     mirror_signs = property(lambda self: self.plant.mirror_signs)

@@ -132,7 +132,7 @@ def _with_saved_ranges(loop: ClosedLoop, saved: list[float], paths: Collection[s
     if not isinstance(loop.policy, ScaledPolicy) or any(p.startswith("plant.") for p in paths):
         raise _changed(loop.plant)
     ranges = loop.plant.observation_bounds, _listed(loop.plant.actions)
-    seen, actions = jax.device_get(unflatten(ranges, list(np.float64(saved))))  # type: ignore[call-overload]
+    seen, actions = jax.device_get(unflatten(ranges, list(np.array(saved, float))))
     box = loop.policy.observation_range or Box(*seen)
     return loop.policy.replace(observation_range=box, actions=loop.policy.actions or actions)
 
