@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxctl.core.backend import compute_once
+from jaxctl.core.box import Box
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import resolve
 from jaxctl.core.randomness import episode_words
@@ -140,6 +141,8 @@ class RolloutCost(Objective):
         self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
     ) -> BlockCost:
         tiling, block = self.tiling, len(rows.numbers)
+        if differentiable and guided and not isinstance(self.plant.actions, Box):
+            raise InputError("a set of inputs has no gradient: give the plant a Box, or use cmaes")
         if differentiable:
             tiling = for_gradients(tiling, self.starts.longest, alone=block * candidates == 1)
         if candidates * self.starts.longest * self.horizon >= 2**32:

@@ -159,14 +159,15 @@ class Plant(Struct):
         if cells is not None or not any(whole := are_whole(self.blank_observation)):
             return Mesh.over(Box(*self.observation_bounds), cells or default)
         with jax.ensure_compile_time_eval():
-            low, high = map(real_variables, self.observation_bounds)
+            ends: list[Any] = list(map(real_variables, self.observation_bounds))
+        low, high = ends
         counts = [default] * len(whole)
         for axis in np.flatnonzero(whole):
             if is_traced((low[axis], high[axis])):
                 raise InputError(
                     "an integer's bounds cannot follow a real field; annotate it `int`"
                 )
-            low[axis], high[axis] = float(low[axis]) - 0.5, float(high[axis]) + 0.5  # type: ignore[assignment]
+            low[axis], high[axis] = float(low[axis]) - 0.5, float(high[axis]) + 0.5
             counts[axis] = round(min(high[axis] - low[axis], 2**31))
         return Mesh.over(Box(low, high), counts)
 
@@ -216,6 +217,8 @@ class Plant(Struct):
         def wrap(flags: np.ndarray, value: Array, low: Any, high: Any) -> Array:
             if not flags.any():
                 return value
+            if not is_traced((low, high)) and (flags & ~np.isfinite(np.subtract(high, low))).any():
+                raise InputError("a periodic variable wraps at its bounds, so it needs finite ones")
             if is_real(value := jnp.asarray(value)):
                 turns = jnp.round((value - (low + high) / 2) * (1 / (high - low)))
                 inside = value - (high - low) * turns

@@ -27,11 +27,12 @@ from jaxctl.core.trees import (
     is_real,
     is_traced,
     names_of,
+    same_structure,
     unflatten,
     variables,
 )
 
-_TRACING = contextvars.ContextVar("plants whose layout is being found", default=())
+_TRACING = contextvars.ContextVar[tuple]("plants whose layout is being found", default=())
 _KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
@@ -48,7 +49,9 @@ def once_for_each_program(function: Callable[[Any], Any]) -> Callable[[Any], Any
     def look_up(plant: Any) -> Any:
         leaves, structure = jax.tree.flatten(plant)
         real = (), np.float32
-        arrays = (a if isinstance(a, int | float) else cast_real(a, np.float32) for a in leaves)
+        arrays: Any = (
+            a if isinstance(a, int | float) else cast_real(a, np.float32) for a in leaves
+        )
         return cached(
             structure, *((a.shape, a.dtype) if hasattr(a, "shape") else real for a in arrays)
         )
@@ -60,7 +63,12 @@ def blank_state(plant: Any, has_reset: bool) -> Any:
     """A state of zeros. Its real variables are float32."""
     # A `reset` may itself ask for the layout, as `to_state` does.
     if not has_reset or type(plant) in _TRACING.get():
-        return _real_zeros(as_pytree(plant.bounds[0]))
+        low = as_pytree(plant.bounds[0])
+        if not has_reset and any(
+            end is None for end in jax.tree.leaves(low, lambda end: end is None)
+        ):
+            raise InputError("a variable without bounds needs a start: write reset")
+        return _real_zeros(low)
     return _traced_blank(plant)
 
 
@@ -75,6 +83,9 @@ def _traced_blank(plant: Any) -> Any:
         low = (plant.written_bounds or [()])[0]
         bare = type(x) in (tuple, list) or jax.tree_util.all_leaves([x])
         named = isinstance(low, dict) or hasattr(low, "_fields") or dataclasses.is_dataclass(low)
+        if bare and isinstance(low, dict) and len(low) > 1:
+            # JAX sorts a dict by its keys, so the order in which they were written is lost.
+            raise InputError(f"reset must give a dict of {', '.join(low)}, as bounds does")
         if bare and named and count_numbers(low) == count_numbers(x):
             return unflatten(low, variables(x))
         return x
@@ -90,7 +101,7 @@ def _traced_blank(plant: Any) -> Any:
 
 
 def _zeros(*leaves: Any) -> np.ndarray:
-    dtype = jnp.result_type(*leaves)
+    dtype: Any = jnp.result_type(*leaves)
     dtype = np.float32 if jnp.issubdtype(dtype, np.floating) else dtype
     return np.zeros(leaves[0].shape, np.int32 if dtype == np.int64 else dtype)
 
@@ -142,8 +153,10 @@ def cast_like(blank: Any, x: Any, dtype: DTypeLike) -> Any:
 
 def completed_bounds(blank: Any, written: Any, missing: float) -> Any:
     """One end of the bounds as a whole state. A variable that it leaves out gets `missing`."""
+    if isinstance(blank, dict) and len(blank) > 1 and not isinstance(written, dict | None):
+        raise InputError("the state is a dict, so its bounds must be dicts with the same keys")
     if written is not None and count_numbers(written) == count_numbers(blank):
-        same = jax.tree.structure(written) == jax.tree.structure(blank)
+        same = same_structure(written, blank)
         return written if same else unflatten(blank, variables(written))
     given = jax.tree.leaves_with_path(written)
 
@@ -166,7 +179,10 @@ def marked(blank: Any, names: Sequence[str], what: str) -> Any:
         raise unknown(f"variable in {what}:", name, {*every, *fields})
     leaves, structure = jax.tree.flatten(blank)
     flags = iter([name in names for name in every])
-    return structure.unflatten(
-        np.reshape([next(flags) or field in names for _ in range(leaf.size)], leaf.shape)
-        for field, leaf in zip(fields, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        (
+            np.reshape([next(flags) or field in names for _ in range(leaf.size)], leaf.shape)
+            for field, leaf in zip(fields, leaves, strict=True)
+        ),
     )

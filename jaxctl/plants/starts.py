@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -68,7 +69,9 @@ def as_starts(plant: Plant, starts: Any) -> Float[Array, "starts state"]:
 
 def require_whole(plant: Plant, rows: np.ndarray, place: Callable[[int], str]) -> None:
     """Refuse a fraction where the plant has an integer. `place` says where a row came from."""
+    types = [leaf.dtype for leaf in jax.tree.leaves(plant.blank_state) for _ in range(leaf.size)]
     for column in np.flatnonzero(plant.whole_numbers):
-        for row in np.flatnonzero(np.round(rows[:, column]) != rows[:, column])[:1]:
-            name, value = plant.variable_names[column], rows[row, column]
-            raise InputError(f"{place(row)}: {name} is {value:g}, but must be a whole number")
+        values, is_flag = rows[:, column], types[column] == np.bool_
+        for row in np.flatnonzero(np.round(values.clip(0, 1) if is_flag else values) != values)[:1]:
+            name, wanted = plant.variable_names[column], "0 or 1" if is_flag else "a whole number"
+            raise InputError(f"{place(row)}: {name} is {values[row]:g}, but must be {wanted}")

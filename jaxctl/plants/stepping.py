@@ -13,7 +13,16 @@ from jaxctl.core.backend import compute_once, failing_as_nan
 from jaxctl.core.edits import is_built_in
 from jaxctl.core.jaxprs import equations
 from jaxctl.core.randomness import drawn_by, to_key
-from jaxctl.core.trees import FEW_VARIABLES, cast_reals, is_real, real_dtype, unflatten, variables
+from jaxctl.core.trees import (
+    FEW_VARIABLES,
+    cast_reals,
+    copied,
+    is_real,
+    real_dtype,
+    same_structure,
+    unflatten,
+    variables,
+)
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.layout import cast_like, once_for_each_program
 
@@ -61,8 +70,10 @@ def draw_noise(plant: Plant, key: Array, dtype: DTypeLike) -> Any:
 def advance(plant: Plant, x: State, u: Any, *noise: Any) -> State:
     """The plant's own `step`. Its result gets the types of `x`, and periodic variables wrap."""
     with failing_as_nan():
-        after = plant.step(x, cast_reals(jax.tree.map(jnp.asarray, u), real_dtype(x)), *noise)
-    if jax.tree.structure(after) != jax.tree.structure(x):
+        after = plant.step(
+            copied(x), cast_reals(jax.tree.map(jnp.asarray, u), real_dtype(x)), *noise
+        )
+    if not same_structure(after, x):
         return after
     after = cast_like(x, after, real_dtype(x))
     # The package's own steps wrap by themselves.
@@ -80,7 +91,7 @@ def nan_unless_finite(x: State) -> Float[Array, ""]:
 def draw_start(plant: Plant, key: Array, dtype: DTypeLike) -> State:
     """A start from the plant's `reset`, with its reals in `dtype`."""
     blank, x = plant.blank_state, drawn_by(plant.reset, key)
-    if jax.tree.structure(x) != jax.tree.structure(blank):
+    if not same_structure(x, blank):
         x = unflatten(blank, variables(x))
     return cast_like(blank, x, dtype)
 

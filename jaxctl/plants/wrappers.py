@@ -52,7 +52,7 @@ class Wrapper(Plant):
     def added_names(self) -> list[str]:
         return []
 
-    done_is_goal = property(lambda self: self.plant.done_is_goal)  # type: ignore[assignment]
+    done_is_goal = property(lambda self: self.plant.done_is_goal)
     actions = property(lambda self: self.plant.actions)
     observation_bounds = property(lambda self: self.plant.observation_bounds)
     mirror_signs = property(lambda self: self.plant.mirror_signs)
@@ -191,4 +191,5 @@ class Delayed(Wrapper, name="delayed"):
         return (*added, jnp.asarray(u))[1:]
 
     def added_names(self) -> list[str]:
-        return [f"queued_input{i}" for i in range(count_numbers(self.blank_state.added))]
+        first = sum(name.startswith("queued_input") for name in self.plant.variable_names)
+        return [f"queued_input{first + i}" for i in range(count_numbers(self.blank_state.added))]

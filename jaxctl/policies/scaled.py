@@ -9,7 +9,7 @@ from jaxtyping import Array
 from jaxctl.core.box import Box
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import setting
-from jaxctl.core.trees import count_numbers, host_row, real_dtype
+from jaxctl.core.trees import count_numbers, host_row, is_traced, real_dtype
 from jaxctl.plants.base import Plant
 from jaxctl.plants.inputs import input_ranges, nearest_input, saturate
 from jaxctl.policies.base import Policy
@@ -29,8 +29,14 @@ class ScaledPolicy(Policy):
         if self.observation_range is not None and self.actions is not None:
             return self
         actions = plant.actions if self.actions is None else self.actions
+        box = self.observation_range or Box(*plant.observation_bounds)
+        if not is_traced(box) and not np.isfinite(host_row((box.low, box.high))).all():
+            raise InputError(
+                f"{type(self).__name__} takes its scale from the bounds of what it observes, and "
+                f"some of {type(plant.unwrapped).__name__}'s are missing or infinite"
+            )
         return self.replace(
-            observation_range=self.observation_range or Box(*plant.observation_bounds),
+            observation_range=box,
             actions=actions if isinstance(actions, Box) else tuple(actions),
         )
 

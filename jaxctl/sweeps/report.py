@@ -59,6 +59,19 @@ def _training(result: Result) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _over_episodes(result: Result, at: tuple) -> dict[str, Any]:
+    """One setting's mean cost, with an interval from all of its episodes."""
+    arrays, study = result.arrays, result.summary["config"]["study"]
+    means = np.float64(arrays["test_cost"][at])
+    if "train_starts" in arrays:
+        # Given starts are no sample, so only the restarts' noise is chance.
+        return statistics.mean(means)
+    count = np.size(means) * study["test_starts"]
+    with np.errstate(invalid="ignore"):
+        variance = arrays["cost_variance"][at].mean(dtype=float) + means.var()
+    return statistics.around(means.mean(), np.sqrt(variance / max(count - 1, 1)), count - 1)
+
+
 def _robustness(result: Result) -> str:
     axes, arrays, worst = result.summary["axes"], result.arrays, result.summary["findings"]["worst"]
     rank, rows = arrays["rank"], []
@@ -66,7 +79,7 @@ def _robustness(result: Result) -> str:
         rows.append(
             [
                 *_labels(values[i] for values, i in zip(axes.values(), at, strict=True)),
-                interval(statistics.mean(arrays["test_cost"][at]), ".4g"),
+                interval(_over_episodes(result, at), ".4g"),
                 cell(arrays["test_steps"][at].mean(), ".4g"),
                 cell(arrays["failure_rate"][at].mean(), ".2%"),
             ]

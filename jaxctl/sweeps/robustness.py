@@ -67,6 +67,7 @@ class Stress(Trainer):
         worst = jnp.lexsort((lasting, jnp.nan_to_num(cost, nan=jnp.inf), failed))[::-1][:WORST]
         return {
             "test_cost": cost.mean(),
+            "cost_variance": cost.var(),
             "test_steps": steps.mean(dtype=dtype),
             "live_steps": steps.sum(dtype=jnp.uint32),
             "failure_rate": failed.mean(dtype=dtype),

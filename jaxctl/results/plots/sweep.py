@@ -42,6 +42,11 @@ def _through_best(result: Result, *free: str) -> tuple[Any, ...]:
     return tuple(slice(None) if name in free else place for name, place in best)
 
 
+def _averaged(result: Result) -> str:
+    has_interval = np.isfinite(result.arrays["interquartile_mean"][..., 1]).any()
+    return "interquartile mean" + ", with its 95% interval" * bool(has_interval)
+
+
 def _finite(values: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -77,8 +82,9 @@ def _failures(result: Result) -> Figure:
 def _curves(result: Result) -> Figure:
     findings, rank, varied = result.summary["findings"], result.arrays["rank"], _varied(result)
     some = rank.size > len(COLOURS)
-    figure, (panel,) = gallery("Learning curves: interquartile mean, with its 95% interval", 1)
+    figure, (panel,) = gallery("Learning curves: " + _averaged(result), 1)
     steps = _training_steps(result)
+    panel.ticklabel_format(axis="x", scilimits=(0, 4))
     ranks = np.unique(np.linspace(0, rank.size - 1, len(COLOURS)).round())
     worst = -np.inf if findings["higher_is_better"] else np.inf
     for place, colour in zip(np.argwhere(np.isin(rank, ranks)), COLOURS, strict=False):
@@ -131,7 +137,7 @@ def _profile(panel: Axes, result: Result, name: str) -> None:
         (places[:, None] + offsets).ravel(), dots.ravel(), ".", color=GREY, ms=2, label="restarts"
     )
     panel.vlines(places, low, high, color=BLUE)
-    panel.plot(places, value, "o", color=BLUE, ms=4, label="interquartile mean, 95% interval")
+    panel.plot(places, value, "o", color=BLUE, ms=4, label=_averaged(result))
     label_cells(panel.xaxis, labels)
     panel.set(
         xlabel=name or "settings", ylabel=_metric(result, "test"), xlim=(-0.5, len(labels) - 0.5)
