@@ -73,7 +73,7 @@ def count_launches(text, turns_if_unknown=1):
                 turn = count(inner["body"]) + count(inner["condition"]) + ROUND_TRIP
                 total += turns_if_unknown * turn
             elif kind == "conditional":
-                branches = re.findall(r"%([\w.\-]+)", re.search(r"computations=\{(.*?)\}", line)[1])
+                branches = re.findall(r"%([\w.\-]+)", re.search(r"_computations?=.*", line)[0])
                 total += np.max([count(branch) for branch in branches], 0) + ROUND_TRIP
             elif kind == "call":
                 total += count(inner["to_apply"])

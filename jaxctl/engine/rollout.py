@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxctl.core.backend import batched_before_differentiated
+from jaxctl.core.backend import batched_before_differentiated, on_cpu
 from jaxctl.core.trees import FEW_VARIABLES, count_numbers, unflatten, variables
 from jaxctl.engine.episodes import (
     ClosedLoop,
@@ -130,6 +130,9 @@ def _in_segments(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -
         def run(carry: tuple[Array, Lane]) -> tuple[Array, Lane]:
             return jax.lax.scan(step, carry, length=length)[0]
 
+        if not on_cpu():
+            # An accelerator would have to ask the host whether to skip the segment.
+            return run(carry), None
         return jax.lax.cond(carry[1].running.any(), run, lambda carry: carry, carry), None
 
     # A lane that is over at the start has no step of its own to repeat, so it borrows a start.

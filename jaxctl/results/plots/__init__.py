@@ -17,7 +17,7 @@ from jaxctl.results.plots import episodes
 from jaxctl.results.result import Result
 
 EPISODES = "episodes.png"
-_MOST_STEPS = 500
+_MOST_STEPS = 1000
 
 
 def draw(result: Result, folder: Path, classes: Sequence[Any] = ()) -> list[str]:

@@ -26,6 +26,7 @@ def figures(result: Result) -> Iterator[tuple[str, Figure]]:
         )
     if 0 < 100 * panel.dataLim.x0 < panel.dataLim.x1:
         panel.set_xscale("log")
+    panel.margins(x=0.1)
     panel.set_yticks(range(len(costs)), [row["name"] for row in found["candidates"]])
     panel.set(
         title="The mean, and the middle 90% of episodes. The chosen one is orange.",
