@@ -19,6 +19,8 @@ from jaxctl.core.layers import dense
 from jaxctl.core.randomness import restart_keys
 
 SUCCESS, DAMPING, WINDOW = 100_000, 1000, 100
+# A run that has taken this many evaluations has failed.
+MOST = 10_000
 SEEING, BLIND = jaxctl.DoublePole(), jaxctl.DoublePole(velocities=False)
 START = np.float32([[0, 0, 0.07, 0, 0, 0]])
 SHARES = np.array(list(itertools.product((-0.9, -0.5, 0, 0.5, 0.9), repeat=4)))
@@ -143,7 +145,7 @@ def advance(learner, states, costs, thetas, told):
     return states, jax.vmap(learner.ask)(states)
 
 
-def solve(policy, size, learner, fitness, seeds, patience, most=30_000):
+def solve(policy, size, learner, fitness, seeds, patience, most=MOST):
     """Each seed's evaluations and solution. A run begins again after `patience` evaluations."""
     plant, count = SEEING if fitness is by_steps else BLIND, len(seeds)
     spent, solutions = np.zeros(count, int), np.full((count, size), np.nan, np.float32)
@@ -194,7 +196,7 @@ def genoxide_run(velocities, seed):
     )
     search = genoxide.Cmaes(network.representation((-1, 1)), restarts="ipop", seed=seed)
     if velocities:
-        return search.run(Balance(task, network), target=SUCCESS, evaluations=100_000).evaluations
+        return search.run(Balance(task, network), target=SUCCESS, evaluations=MOST).evaluations
 
     def goes_on(progress):
         if np.max(progress.scores) < 0.1:
@@ -203,45 +205,43 @@ def genoxide_run(velocities, seed):
         return not (task.generalization(policy) >= 200 and task.solved(policy))
 
     fitness = Balance(task, network, fitness="damping")
-    return search.run(fitness, evaluations=30_000, on_generation=goes_on).evaluations
+    return search.run(fitness, evaluations=MOST, on_generation=goes_on).evaluations
 
 
-def main():
-    jaxctl.setup()
+def our_rows():
+    # The Elman network takes far longer, so it gets fewer seeds.
     jobs = {
-        "with velocities, linear": (Linear, 6, (3.0, 10), by_steps, 800),
-        "with velocities, 6-6-1 network": (Perceptron, 42, (1.0, 12), by_steps, 2000),
-        "without, linear filter": (Filter, 7, (1.0, 9), by_damping, 1500),
-        "without, 3-3-1 Elman network": (Elman, 21, (1.0, 13), by_damping, 6000),
+        "with velocities, linear": (Linear, 6, (3.0, 10), by_steps, 800, 100),
+        "with velocities, 6-6-1 network": (Perceptron, 42, (1.5, 12), by_steps, 2000, 100),
+        "without, linear filter": (Filter, 7, (1.0, 9), by_damping, 1500, 100),
+        "without, 3-3-1 Elman network": (Elman, 21, (1.0, 13), by_damping, 10_000, 9),
     }
-    rows = []
-    for name, (policy, size, settings, fitness, patience) in jobs.items():
-        run = functools.partial(
-            solve, policy, size, jaxctl.CMAES(*settings, restart=False), fitness
-        )
-        # The Elman network's run is long enough that compiling hardly counts.
-        for _ in range(1 if policy is Elman else 2):
-            began, (spent, solutions) = time.perf_counter(), run(np.arange(100), patience)
+    for name, (policy, size, settings, fitness, patience, count) in jobs.items():
+        learner = jaxctl.CMAES(*settings, restart=False)
+        # The first run compiles, which hardly counts in a long one.
+        for _ in range(2 if fitness is by_steps else 1):
+            began = time.perf_counter()
+            spent, solutions = solve(policy, size, learner, fitness, np.arange(count), patience)
             seconds, found = time.perf_counter() - began, solutions[~np.isnan(solutions[:, 0])]
-        kept = f"{held(policy, found).mean():.0f}" if fitness is by_damping else ""
-        rows.append([name, len(found), f"{spent.mean():,.0f}", kept, f"{seconds:.2f}"])
-    for name, velocities, count in ("with velocities", True, 100), ("without", False, 10):
+        kept = f"{held(policy, found).mean():.0f}" if fitness is by_damping and len(found) else ""
+        yield [name, f"{len(found)} of {count}", f"{spent.mean():,.0f}", kept, f"{seconds:.2f}"]
+
+
+def genoxide_rows():
+    for name, velocities, count in ("with velocities", True, 100), ("without", False, 8):
         began = time.perf_counter()
         with ThreadPoolExecutor(jax.local_device_count()) as cores:
             spent = np.array(
                 list(cores.map(functools.partial(genoxide_run, velocities), range(count)))
             )
-        seconds = (time.perf_counter() - began) * 100 / count
-        solved = f"{np.sum(spent < 30_000)} of {count}"
-        rows.append([f"genoxide, {name}", solved, f"{spent.mean():,.0f}", "", f"{seconds:.2f}"])
-    header = [
-        "Task and policy",
-        "Solved of 100",
-        "Mean evaluations",
-        "Starts held of 625",
-        "Seconds for 100",
-    ]
-    show("The double pole", header, rows)
+        seconds, solved = time.perf_counter() - began, f"{np.sum(spent < MOST)} of {count}"
+        yield [f"genoxide, {name}", solved, f"{spent.mean():,.0f}", "", f"{seconds:.2f}"]
+
+
+def main():
+    jaxctl.setup()
+    header = ["Task and policy", "Solved", "Mean evaluations", "Starts held of 625", "Seconds"]
+    show("The double pole", header, itertools.chain(genoxide_rows(), our_rows()))
 
 
 if __name__ == "__main__":

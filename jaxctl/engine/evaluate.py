@@ -150,7 +150,9 @@ def _run_all(
     policies, count = count_rows(thetas), len(starts)
     tiling = plan_tiles(count, count_numbers(thetas) // policies, policies)
     tiling, tiles = tiling._replace(differentiable=differentiable), math.ceil(count / tiling.starts)
-    slab_size = math.ceil(tiles / math.ceil(tiles / _TILES_PER_BLOCK)) * tiling.starts
+    for_each_device = jax.local_device_count() / math.ceil(policies / tiling.policies)
+    slabs = math.ceil(max(tiles / _TILES_PER_BLOCK, for_each_device))
+    slab_size = math.ceil(tiles / slabs) * tiling.starts
     keys = _noise_keys(loop.plant, seed, first_row + jnp.arange(count, dtype=jnp.uint32))
     in_slabs = jax.tree.map(lambda leaf: in_groups(leaf, slab_size), (starts, keys))
     in_rows = jax.tree.map(lambda leaf: in_groups(leaf, tiling.policies), thetas)
