@@ -74,4 +74,4 @@ def require_whole(plant: Plant, rows: np.ndarray, place: Callable[[int], str]) -
         values, is_flag = rows[:, column], types[column] == np.bool_
         for row in np.flatnonzero(np.round(values.clip(0, 1) if is_flag else values) != values)[:1]:
             name, wanted = plant.variable_names[column], "0 or 1" if is_flag else "a whole number"
-            raise InputError(f"{place(row)}: {name} is {values[row]:g}, but must be {wanted}")
+            raise InputError(f"{place(int(row))}: {name} is {values[row]:g}, but must be {wanted}")

@@ -92,7 +92,7 @@ def planned(judge: Judge, work: float) -> Candidate | None:
     affordable = (
         work / each / (8 if plant.noisy else 1) / np.prod(np.diff(ends, axis=0)[0] + 1, where=whole)
     )
-    points = min(int(affordable ** (1 / max(reals, 1))) | 1, 1025 if few else 257)
+    points = min(int(affordable ** (1 / max(int(reals), 1))) | 1, 1025 if few else 257)
     if affordable < 1 or (reals and points < 31):
         return None
     discount = 1 - 0.1 / judge.horizon if type(plant).done is not Plant.done else 1

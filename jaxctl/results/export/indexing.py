@@ -70,7 +70,7 @@ def reshape(program: Program, x: Value, *, shape: Shape, dimensions: Any = None,
 
 def _transpose(_: Program, x: Value, *, permutation: Sequence[int], **__: Any) -> Value:
     shape = [x.shape[axis] for axis in permutation]
-    return view(x, shape, lambda index: [index[axis] for axis in np.argsort(permutation)])
+    return view(x, shape, lambda index: [index[axis] for axis in np.argsort(permutation).tolist()])
 
 
 def _slice(

@@ -118,7 +118,9 @@ class Python(Language):
     blocks: ClassVar = {"if": "if {}:", "while": "while {}:", "for": "for {} in range({}):"}
 
     def literal(self, number: np.generic) -> str:
-        return self.cast(str(number) if np.isfinite(number) else f'"{number}"', number.dtype)
+        return self.cast(
+            str(number) if np.isfinite(np.asarray(number)) else f'"{number}"', number.dtype
+        )
 
     def cast(self, text: str, dtype: np.dtype) -> str:
         return f"{self.types[dtype.name]}({text})"
