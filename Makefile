@@ -4,11 +4,12 @@ PYTHON ?= $(shell for p in python3.14 python3.13 python3.12 python3 /usr/bin/pyt
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda
+MARKS ?= not slow
 BENCHMARKS ?= histograms stepping cart_pole policy_search networks plants sweeps commands export \
 	suite online_defaults double_pole time_to_control
 CUDA_VENV ?= .venv-cuda
 
-.PHONY: histograms demo test lint benchmarks gpu gpu-compile results
+.PHONY: histograms demo test test-all lint benchmarks gpu gpu-compile results
 
 histograms: $(VENV)/installed
 	$(BIN)/python scripts/histograms.py --restarts 800
@@ -17,7 +18,10 @@ demo: $(VENV)/installed-demo
 	$(BIN)/jaxctl demo
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup $(TESTS)
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m '$(MARKS)' $(TESTS)
+
+test-all:
+	$(MAKE) test MARKS=
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
@@ -33,7 +37,7 @@ gpu: $(VENV)/installed-$(CUDA)
 	$(BIN)/python -c 'import jax; jax.devices("gpu")'
 	$(BIN)/python -m benchmarks.device
 	$(BIN)/jaxctl throughput --lanes 4096 65536 1048576 16777216
-	$(MAKE) test
+	$(MAKE) test-all
 
 # This needs no GPU, but about 3 GB of CUDA libraries, which live apart.
 gpu-compile:

@@ -27,6 +27,7 @@ def lasts_in_the_reference(q):
     return True
 
 
+@pytest.mark.slow
 def test_tabular_saves_tables_that_balance_the_reference_plant(command, tmp_path):
     status, out, _ = command("tabular", "--restarts", 40, "--map-restarts", 3, *QUICK)
     summary, arrays = jaxctl.load("run")
@@ -44,6 +45,7 @@ def test_tabular_saves_tables_that_balance_the_reference_plant(command, tmp_path
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.slow
 def test_a_lone_agent_is_the_first_of_many(command, preset):
     runs = []
     for restarts in (1, 20):
@@ -74,6 +76,7 @@ def test_interrupted_training_resumes_to_the_same_arrays(command, interrupt):
 
 
 @pytest.mark.parametrize("preset", ["default", "distilled", "no-velocity"])
+@pytest.mark.slow
 def test_networks_learn_and_can_be_loaded(command, preset):
     assert (
         command("elman", "--preset", preset, "--restarts", 4, "--max-steps", 600_000, *QUICK)[0]

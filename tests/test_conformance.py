@@ -148,7 +148,10 @@ class Network(jaxctl.Policy):
 
 @pytest.mark.parametrize(
     "policy",
-    [Named({"gains": Gains(0, 0), "more": [np.zeros(2), np.zeros(1)]}), Network()],
+    [
+        Named({"gains": Gains(0, 0), "more": [np.zeros(2), np.zeros(1)]}),
+        pytest.param(Network(), marks=pytest.mark.slow),
+    ],
     ids=["named gains", "flax"],
 )
 def test_parameters_are_any_pytree(policy, tmp_path):

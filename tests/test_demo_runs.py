@@ -128,6 +128,7 @@ def test_a_run_that_ends_at_speed_shows_its_last_counts():
     np.testing.assert_array_equal(frame.record.succeeded, frame.record.curves.max(1) == 500)
 
 
+@pytest.mark.slow
 def test_a_saved_network_plays_back_as_it_evaluates(tmp_path):
     run = pole_run.LearningRun("network", pole_run.configure("network"))
     run.advance(2000)

@@ -40,6 +40,7 @@ def test_the_cart_pole_sweep_balances(command):
 
 
 @pytest.mark.parametrize(("name", "least"), [("acrobot", -85), ("pendulum", -220)])
+@pytest.mark.slow
 def test_a_short_run_does_well_in_the_real_environment(name, least, command, python, tmp_path):
     text = (EXAMPLES / f"{name}.toml").read_text()
     short = re.sub(r"iterations = \d+", "iterations = 2000", text).replace(
@@ -51,6 +52,7 @@ def test_a_short_run_does_well_in_the_real_environment(name, least, command, pyt
     assert float(output.split()[2]) > least
 
 
+@pytest.mark.slow
 def test_cma_es_improves_on_sign_v(python):
     before, after = map(float, re.findall(r"\d+\.\d+", python(EXAMPLES / "cma_es.py")))
     assert after < 0.98 * before

@@ -19,6 +19,7 @@ def default_run(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_default_preset_is_level_with_sign_v_on_twenty_seeds():
     for seed in range(20):
         starts = jaxctl.region_starts(seed=seed)

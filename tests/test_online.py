@@ -171,6 +171,7 @@ class Priced(jaxctl.Pendulum):
 
 
 @pytest.mark.parametrize("name", ["tabular", "elman"])
+@pytest.mark.slow
 def test_the_defaults_swing_the_pendulum_up_in_any_unit_of_cost(name):
     # Powers of two change no rounding.
     prices = np.float32([2**-20, 2**20])
@@ -278,6 +279,7 @@ class Recall(jaxctl.Plant):
 
 
 @pytest.mark.parametrize(("recurrent", "cost"), [(True, 0), (False, 0.5)])
+@pytest.mark.slow
 def test_only_a_recurrent_network_solves_a_memory_task(recurrent, cost):
     network = Elman((0.5, 1.0), activation="tanh", recurrent=recurrent)
     learner = ElmanQ(network, 0.01, window=4, through_time=True)

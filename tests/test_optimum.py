@@ -94,6 +94,7 @@ def test_fresh_starts_differ_by_iteration_and_restart_but_not_by_company():
     )
 
 
+@pytest.mark.slow
 def test_partitions_close_most_of_the_gap_and_the_reference_agrees(command, tmp_path):
     flags = ("--cells", 1, 8, "--restarts", 2, "--iterations", 2000, "--check-starts", 5000)
     assert command("partitions", *flags, "--out", "run")[0] == 0
@@ -109,6 +110,7 @@ def test_partitions_close_most_of_the_gap_and_the_reference_agrees(command, tmp_
     assert len(list((tmp_path / "run").glob("*.png"))) == 4
 
 
+@pytest.mark.slow
 def test_a_saved_policy_is_near_the_optimum_in_the_real_environment(command):
     flags = ("--dynamics", "gymnasium", "--cells", 8, "--restarts", 2, "--iterations", 3000)
     assert (
@@ -125,6 +127,7 @@ def test_a_saved_policy_is_near_the_optimum_in_the_real_environment(command):
     assert steps / 100 <= 100
 
 
+@pytest.mark.slow
 def test_generalization_takes_test_starts_and_its_steps_match_the_reference(command, tmp_path):
     starts = np.float32(reference.spec_starts(300))
     # With one region empty, its comparison has no value.
@@ -148,6 +151,7 @@ def test_generalization_takes_test_starts_and_its_steps_match_the_reference(comm
     )
 
 
+@pytest.mark.slow
 def test_averaged_sinusoids_converge_far_faster_than_random_probes(command):
     assert command("rates", "--iterations", 50_000, "--restarts", 64, "--out", "run")[0] == 0
     for slopes in jaxctl.load("run").summary["findings"]["slopes"].values():
@@ -155,6 +159,7 @@ def test_averaged_sinusoids_converge_far_faster_than_random_probes(command):
         assert slopes["random"]["averaged"]["value"] == pytest.approx(-1, abs=0.2)
 
 
+@pytest.mark.slow
 def test_generalization_is_the_same_in_chunks(command, monkeypatch):
     flags = ["generalization", "--restarts", 260, "--iterations", 3, "--no-plots", "--out"]
     monkeypatch.setattr(generalization, "_AFFINE_ITERATIONS", 1)

@@ -24,6 +24,7 @@ def test_noise_has_its_variance_and_follows_the_seed_and_the_row():
     np.testing.assert_allclose(paired, np.tile(costs[:3], (70, 1)), 1e-5)
 
 
+@pytest.mark.slow
 def test_every_learner_learns_a_noisy_plant_with_vectors():
     learners = [
         jaxctl.TabularQ(discount=0.5, exploration=0.3, cells=5),

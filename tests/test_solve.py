@@ -172,6 +172,7 @@ def test_solve_swings_the_pendulum_up_resumes_and_saves(command, interrupt):
     assert command("export", "whole", "--out", "swing.h")[0] == 0
 
 
+@pytest.mark.slow
 def test_solve_balances_the_double_pole_without_velocities():
     plant = jaxctl.DoublePole(velocities=False)
     policy = jaxctl.solve(plant, 1000).policy
