@@ -187,7 +187,7 @@ class RolloutCost(Objective):
 
     def _ceiling(self, overrides: dict[str, Any]) -> Float[Array, ""]:
         plant = with_overrides(ClosedLoop(self.plant, self.policy), overrides).plant
-        if type(plant).actions is Plant.actions:
+        if not plant.declares_actions:
             return jnp.zeros(())
         return jax.lax.stop_gradient(cost_ceiling(plant, self.horizon))
 

@@ -157,7 +157,7 @@ def _survey(policy: ValuePolicy) -> tuple[Array, Bool[Array, "2 state"], Array, 
     ends, overshoots, costs = jax.vmap(step)(restart_keys(np.uint32(0), jnp.arange(2**14)))
     sides = jnp.stack([(overshoots < 0).any(0), (overshoots > 0).any(0)])
     typical = jnp.nan_to_num(jnp.exp(jnp.log(costs).mean(where=costs > 0)), nan=1)
-    return ends.any() | (type(plant).done is not Plant.done), sides, typical, costs.max()
+    return ends.any() | plant.declares_done, sides, typical, costs.max()
 
 
 class _StateTable(MeshPolicy):

@@ -129,8 +129,16 @@ class Plant(Struct):
 
     def allowed(self, wanted: Any) -> Any:
         """The allowed input nearest to `wanted`."""
-        has_actions = type(self).actions is not Plant.actions
-        return nearest_input(self.actions, wanted) if has_actions else wanted
+        return nearest_input(self.actions, wanted) if self.declares_actions else wanted
+
+    @property
+    def declares_actions(self) -> bool:
+        return type(self).actions is not Plant.actions
+
+    @property
+    def declares_done(self) -> bool:
+        """Whether anything but the horizon or NaN can end an episode."""
+        return type(self.unwrapped).done is not Plant.done
 
     @property
     def unwrapped(self) -> "Plant":

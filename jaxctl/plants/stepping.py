@@ -117,7 +117,7 @@ def has_open_loop(plant: Plant) -> bool:
         x = jax.tree.map(jnp.asarray, plant.blank_state)
         return step_state(plant, x, plant.allowed(0.0), to_key(words))
 
-    if is_built_in(type(plant.unwrapped)) or type(plant).actions is Plant.actions:
+    if is_built_in(type(plant.unwrapped)) or not plant.declares_actions:
         return False
     traced = jax.make_jaxpr(step)(plant, np.zeros(2, np.uint32))
     return any(equation.primitive.name == "while" for equation, _ in equations(traced.jaxpr))

@@ -18,7 +18,7 @@ def why_nothing_was_learned(
     """
     costs = np.where(np.isnan(costs), np.inf, costs)
     lasting = np.nan_to_num(steps if plant.done_is_goal else -steps, nan=np.inf)
-    ends = type(plant.unwrapped).done is not Plant.done
+    ends = plant.declares_done
     if ends and plant.done_is_goal and np.all(np.nan_to_num(steps, nan=horizon) >= horizon):
         return (
             f"No policy reached the goal within {horizon:,} steps. Lengthen the horizon, start "

@@ -95,7 +95,7 @@ def planned(judge: Judge, work: float) -> Candidate | None:
     points = min(int(affordable ** (1 / max(int(reals), 1))) | 1, 1025 if few else 257)
     if affordable < 1 or (reals and points < 31):
         return None
-    discount = 1 - 0.1 / judge.horizon if type(plant).done is not Plant.done else 1
+    discount = 1 - 0.1 / judge.horizon if plant.declares_done else 1
     meshes = growing_meshes(plant, max(points, 2), discount, 1e-3, sweeps, judge.dtype)
     # The validation starts judge it like any other policy, so it need not have converged.
     with contextlib.suppress(InputError):

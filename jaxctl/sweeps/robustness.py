@@ -60,8 +60,7 @@ class Stress(Trainer):
         seed, dtype = as_seed(restart_keys(self.seed, row.numbers)), real_dtype(policy.theta)
         starts = draw_starts(plant, self.count, seed, dtype) if self.starts is None else self.starts
         cost, steps, done = evaluate(plant, policy, starts, self.horizon, seed=seed)
-        ends = type(plant.unwrapped).done is not Plant.done
-        failed = jnp.isnan(cost) | (ends & (done != plant.done_is_goal))
+        failed = jnp.isnan(cost) | (plant.declares_done & (done != plant.done_is_goal))
         # A failure is worse than any cost, and an early one worse than a late one.
         lasting = steps if plant.done_is_goal else -steps
         worst = jnp.lexsort((lasting, jnp.nan_to_num(cost, nan=jnp.inf), failed))[::-1][:WORST]

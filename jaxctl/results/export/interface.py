@@ -97,7 +97,7 @@ def _span(low: float, high: float) -> str:
 
 
 def _inputs(plant: Plant) -> list[str]:
-    if type(plant).actions is Plant.actions:
+    if not plant.declares_actions:
         return []
     if isinstance(actions := plant.actions, Box):
         values = list(map(_span, host_row(actions.low), host_row(actions.high)))

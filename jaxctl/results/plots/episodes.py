@@ -67,7 +67,7 @@ def figure_of(plant: Plant, policy: Policy, paths: Trajectories) -> "Figure":
     # A wrapper's own variables come last, and are only random constants or copies of the input.
     count, inner = inputs.shape[-1], plant.unwrapped
     state_names = inner.variable_names[:_MOST_STATES]
-    actions = None if type(plant).actions is Plant.actions else plant.actions
+    actions = plant.actions if plant.declares_actions else None
     numbered = [f"input {k}" if count > 1 else "input" for k in range(count)]
     named = () if actions is None else input_names(actions)
     names = [*state_names, *(named or numbered)[:_MOST_INPUTS]]
