@@ -1,7 +1,7 @@
 """`solve` and the default sweep against each task's reference. Arguments pick tasks by name.
 
-SEEDS in the environment gives the number of seeds for `solve`, by default one. Each `solve` runs
-in a fresh process with an empty compile cache, so its seconds include importing and compiling.
+SEEDS in the environment gives the number of seeds for `solve`, by default one. The first runs in
+a fresh process with an empty compile cache, and its seconds include importing and compiling.
 """
 
 import functools
@@ -74,8 +74,15 @@ HELD_OUT = {
     "Van der Pol": (plants.VanDerPol(), 200, own_inputs),
     "unicycle": (plants.Unicycle(), 100, own_inputs),
     "Mountain Car": (jaxctl.MountainCar(), 300, functools.partial(planned, 1024)),
+    "levitation": (plants.Levitation(), 100, own_inputs),
+    "two tanks": (plants.Tanks(), 100, own_inputs),
+    "crane": (plants.Crane(), 100, own_inputs),
+    "Van der Pol, rescaled": (plants.RescaledVanDerPol(), 200, own_inputs),
+    "quadrotor, rescaled": (plants.RescaledQuadrotor(), 250, own_inputs),
 }
 TASKS = TUNED_ON | HELD_OUT
+# `solve` aims to be within 1% of these references, and within 3% of the others.
+EXACT = ("Riccati", "exact", "shortest path")
 
 
 def solve_here(name, seed, out):
@@ -100,8 +107,9 @@ def solved(name, seed):
 def row(name, seeds):
     plant, horizon, reference = TASKS[name]
     starts = np.asarray(jaxctl.draw_starts(plant, 64 if reference is own_inputs else 8192, seed=99))
-    policies, kinds, seconds, peaks = zip(*(solved(name, seed) for seed in seeds), strict=True)
-    source, best = reference(plant, starts, horizon, policies[0])
+    first, kind, seconds, peak = solved(name, seeds[0])
+    policies = [first, *(jaxctl.solve(plant, horizon, seed).policy for seed in seeds[1:])]
+    source, best = reference(plant, starts, horizon, first)
 
     def excess(costs):
         return (
@@ -115,15 +123,17 @@ def row(name, seeds):
     swept = np.nan_to_num(
         jaxctl.evaluate(plant, "linear", starts, horizon, thetas).cost.mean(1), nan=np.inf
     )
-    worst = f" (worst {excess(max(costs))})" * (len(seeds) > 1)
+    allowed = 0.01 if source in EXACT else 0.03
     return [
         name + " *" * (name in TUNED_ON),
         f"{best:.4g} ({source})",
-        excess(np.median(costs)) + worst,
-        kinds[0],
+        excess(np.median(costs)),
+        excess(max(costs)),
+        sum(cost <= best + allowed * abs(best) for cost in costs),
+        kind,
         excess(np.median(swept)),
-        f"{max(seconds):.0f}",
-        f"{max(peaks):.0f}",
+        f"{seconds:.0f}",
+        f"{peak:.0f}",
     ]
 
 
@@ -131,6 +141,7 @@ if __name__ == "__main__":
     jaxctl.setup()
     warnings.simplefilter("ignore", UserWarning)
     names = [name for name in TASKS if any(word in name for word in sys.argv[1:] or [""])]
-    header = ["Task", "Reference", "`solve`", "It chose", "Default sweep", "Seconds", "MiB"]
+    header = ["Task", "Reference", "`solve`: median", "Worst", "Seeds on target", "It chose"]
+    header += ["Default sweep", "Seconds", "MiB"]
     rows = (row(name, range(int(os.environ.get("SEEDS", 1)))) for name in names)
     measure.show("Cost over the reference", header, rows)

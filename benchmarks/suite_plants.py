@@ -197,3 +197,66 @@ class Unicycle(jaxctl.ContinuousPlant):
 
     def cost(self, x, u, x_next):
         return x.x**2 + x.y**2 + 0.2 * x.heading**2 + 0.2 * u[0] ** 2 + 0.05 * u[1] ** 2
+
+
+class Levitation(jaxctl.ContinuousPlant):
+    """A magnet holds a ball 10 mm below it. It can only pull, and harder the nearer the ball is."""
+
+    time_step = 0.005
+    bounds, actions = (Motion(0.008, -0.02), Motion(0.012, 0.02)), jaxctl.Box(0.0, 3.0)
+
+    def derivative(self, x, u):
+        gap = jnp.maximum(x.position, 0.002)
+        return Motion(x.velocity, 9.81 * (1 - (0.01 * u / gap) ** 2))
+
+    def cost(self, x, u, x_next):
+        return (1000 * x.position - 10) ** 2 + (10 * x.velocity) ** 2 + 10 * (u - 1) ** 2
+
+
+class Tanks(jaxctl.ContinuousPlant):
+    """A pump fills one tank, which drains into a second, whose level should be 0.5 m."""
+
+    time_step = 2.0
+    bounds, actions = ((0.05, 0.05), (1.0, 1.0)), jaxctl.Box(0.0, 1.0)
+
+    def derivative(self, x, u):
+        first, second = (0.02 * jnp.sqrt(jnp.maximum(level, 1e-4)) for level in x)
+        return 0.04 * u - first, first - second
+
+    def cost(self, x, u, x_next):
+        return 10 * (x[1] - 0.5) ** 2 + 0.1 * u
+
+
+class Crane(jaxctl.ContinuousPlant):
+    """Brings a load on a 2 m rope to rest at the origin. Its trolley's acceleration is limited."""
+
+    time_step = 0.1
+    bounds, actions = ((-3.0, -0.5, -0.6, -0.5), (3.0, 0.5, 0.6, 0.5)), jaxctl.Box(-1.5, 1.5)
+
+    def derivative(self, x, u):
+        return x[1], u, x[3], -(9.81 * trig.sin(x[2]) + u * trig.cos(x[2])) / 2
+
+    def cost(self, x, u, x_next):
+        return (x[0] + 2 * trig.sin(x[2])) ** 2 + 0.5 * x[3] ** 2 + 0.2 * u**2
+
+
+class RescaledVanDerPol(VanDerPol):
+    """The same problem in millimetres and millionths of a cost, with ten times the input range."""
+
+    bounds, actions = (Motion(-2e3, -2.0), Motion(2e3, 2.0)), jaxctl.Box(-40.0, 40.0)
+
+    def derivative(self, x, u):
+        rate = super().derivative(Motion(x.position / 1e3, x.velocity), u)
+        return Motion(1e3 * rate.position, rate.velocity)
+
+    def cost(self, x, u, x_next):
+        return 1e6 * super().cost(Motion(x.position / 1e3, x.velocity), u, x_next)
+
+
+class RescaledQuadrotor(Quadrotor):
+    """The same problem, at a millionth of the cost and with ten times the range of thrust."""
+
+    actions = jaxctl.Box([0.0, 0.0], [60.0, 60.0])
+
+    def cost(self, x, u, x_next):
+        return 1e-6 * super().cost(x, u, x_next)

@@ -1,8 +1,10 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 import reference
+import scipy.stats
 
 import jaxctl
 from jaxctl.core.randomness import restart_keys
@@ -49,6 +51,15 @@ def test_sinusoids_have_zero_mean_and_identity_covariance():
     probes, _ = probe_table(jaxctl.energy_qsgd().probes, np.arange(5000))
     np.testing.assert_allclose(probes.mean(0), 0, atol=2e-3)
     np.testing.assert_allclose(probes.T @ probes / 5000, np.eye(2), atol=2e-3)
+
+
+def test_bell_shaped_sinusoids_are_normal_and_keep_the_sinusoids_signs():
+    phases, signal = jnp.array([0.1, 0.6, 0.9]), jaxctl.Sinusoids()
+    plain, bell = (
+        each.several(phases, jnp.uint32(0), 4000) for each in (signal, signal.bell_shaped())
+    )
+    assert scipy.stats.kstest(bell, "norm").statistic.max() < 0.02
+    assert np.all(plain * bell > -1e-6)
 
 
 def test_sinusoids_keep_their_digits_in_float32_at_large_n():

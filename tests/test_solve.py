@@ -74,6 +74,23 @@ def test_a_default_search_reaches_riccati_in_any_unit(learner):
         assert over_riccati(plant, jaxctl.LinearPolicy(found.theta[0])) < 1.02
 
 
+def test_the_default_qsgd_leaves_a_local_optimum_that_a_lone_search_stays_in():
+    def two_wells(theta):
+        return jnp.minimum(jnp.sum(theta**2), jnp.sum((theta - 1) ** 2) - 1.5)
+
+    def ends(learner):
+        return jaxctl.search(jaxctl.function_cost(two_wells, np.zeros(2)), learner, 8, 100).theta
+
+    np.testing.assert_allclose(ends("qsgd"), 1, atol=0.01)
+    np.testing.assert_allclose(ends(jaxctl.QSGD(probes_per_update=8)), 0, atol=0.01)
+
+
+def test_a_default_sweep_balances_the_double_pole_from_one_start_an_update():
+    arrays = jaxctl.sweep("double_pole", restarts=3, horizon=300, test_starts=8).arrays
+    assert arrays["test_steps"].tolist() == [300] * 3
+    assert arrays["live_steps"].max() <= 200 * 64 * 300
+
+
 def test_longer_survival_wins_where_every_episode_fails():
     found = jaxctl.search(jaxctl.rollout_cost("cart_pole", "linear", 2, 3000), "qsgd", 2, 30)
     assert found.cost.tolist() == [0, 0]

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.extend.core
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxctl.core.randomness import is_key
 from jaxctl.core.trees import as_array, is_real
@@ -36,6 +37,12 @@ def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[Any, int]]:
         length = equation.params["length"] if equation.primitive.name == "scan" else 1
         for inner in jax.extend.core.jaxprs_in_params(equation.params):
             yield from equations(inner, repeats * length)
+
+
+def reads_last_argument(function: Callable, *arguments: Any) -> bool:
+    """Whether any result may depend on the last array among the `arguments`."""
+    jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
+    return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-1]
 
 
 def operations(function: Callable, *arguments: Any) -> int:

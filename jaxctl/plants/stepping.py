@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxctl.core.backend import compute_once, failing_as_nan
 from jaxctl.core.edits import is_built_in
-from jaxctl.core.jaxprs import equations
+from jaxctl.core.jaxprs import equations, reads_last_argument
 from jaxctl.core.randomness import drawn_by, to_key
 from jaxctl.core.trees import (
     FEW_VARIABLES,
@@ -107,6 +107,16 @@ def given_start(plant: Plant, row: Float[Array, " state"], key: Callable[[], Arr
 def needs_keys(plant: Plant) -> bool:
     """Whether an episode from a given start may draw random numbers."""
     return plant.noisy or plant.unwrapped is not plant
+
+
+@once_for_each_program
+def always_repeats(plant: Plant) -> bool:
+    """Whether all of a policy's episodes are the same, whatever the plant's constants are."""
+
+    def start(plant: Plant, words: Array) -> State:
+        return draw_start(plant, to_key(words), np.float32)
+
+    return not plant.noisy and not reads_last_argument(start, plant, np.zeros(2, np.uint32))
 
 
 @once_for_each_program

@@ -21,6 +21,7 @@ from jaxctl.learners.online.base import OnlineLearner
 from jaxctl.learners.search.base import SearchLearner
 from jaxctl.learners.search.qsgd import QSGD
 from jaxctl.plants.base import Plant
+from jaxctl.plants.stepping import always_repeats
 from jaxctl.policies.base import Policy, theta_of
 from jaxctl.policies.linear import LinearPolicy
 from jaxctl.results.description import describe
@@ -77,6 +78,8 @@ class Study(Struct, name="study"):
         """With a budget of steps, by default few enough to leave some hundreds of updates."""
         if self.fixed_starts is not None:
             return len(self.fixed_starts)
+        if self.starts is None and always_repeats(self.plant):
+            return 1
         if self.starts or not self.steps:
             return self.starts or 32
         return int(np.clip(self.steps // (200 * self._candidates * self.horizon), 1, 32))

@@ -37,14 +37,21 @@ class AdaptiveGain(NamedTuple):
             step * ones[0], ones if len(theta) > MOST_FULL else jnp.diag(ones), 0 * ones
         )
 
-    def nudges(self, probes: Float[Array, "*probes size"]) -> Float[Array, "*probes size"]:
-        return self.step * shaped(self.shape, probes)
+    def pairs(
+        self, theta: Float[Array, " size"], probes: Float[Array, "pairs size"]
+    ) -> Float[Array, "2 pairs size"]:
+        """The candidates: theta plus each probe, and theta minus each."""
+        nudges = self.step * shaped(self.shape, probes)
+        return theta + jnp.stack([nudges, -nudges])
 
     def update(
-        self, probes: Float[Array, "pairs size"], ranks: Float[Array, " 2*pairs"]
+        self,
+        theta: Float[Array, " size"],
+        probes: Float[Array, "pairs size"],
+        ranks: Float[Array, "2 pairs"],
     ) -> tuple[Float[Array, " size"], "AdaptiveGain"]:
-        """The move of theta, and the next gain. `ranks` has all the + probes first."""
-        (pairs, size), diagonal = probes.shape, self.shape.ndim == 1
+        """The next theta and gain, given the `ranks` of the `pairs`."""
+        (pairs, size), diagonal, ranks = probes.shape, self.shape.ndim == 1, ranks.ravel()
         rate = rates(size, max(2 * pairs, 4), diagonal)
         table = np.maximum(rate.weights[: 2 * pairs], 0)
         ahead, behind = weights_at(table, ranks).reshape(2, pairs)
@@ -67,4 +74,4 @@ class AdaptiveGain(NamedTuple):
         width = jnp.abs(shape).max()
         step = self.step * width
         step = jnp.where(is_flat(ranks), widened(step), jnp.clip(step * growth, 1e-15, WIDEST))
-        return self.nudges(move), AdaptiveGain(step, shape / width, path)
+        return theta + self.step * shaped(self.shape, move), AdaptiveGain(step, shape / width, path)

@@ -46,13 +46,16 @@ class CMAESState(NamedTuple):
     kept_cost: Float[Array, ""]
     probes: Any
     iteration: UInt32[Array, ""]
+    runs: Int[Array, ""]
+    """Those that have converged."""
 
 
 class CMAES(SearchLearner, name="cmaes"):
     """Draws candidates from a normal distribution, and moves and shapes it towards the best.
 
     It uses only the costs' order. With `restart`, a run that has converged begins again around
-    the first theta, and the answer is that of the best run.
+    the first theta, and the answer is that of the best run. Every second run begins with a step
+    of 1, if `step_size` is shorter.
 
     >>> valley = lambda t: 100 * (t[1] - t[0] ** 2) ** 2 + (1 - t[0]) ** 2
     >>> found = jaxctl.search(jaxctl.function_cost(valley, [0, 0]), "cmaes", 1, iterations=80)
@@ -87,11 +90,11 @@ class CMAES(SearchLearner, name="cmaes"):
     def init(self, key: Array, theta: Float[Array, "*theta"]) -> CMAESState:
         theta = self._bounded(theta)
         first, probes = self._first(theta), self.probes.init(key, theta.ravel())
-        return CMAESState(first, theta, first.mean, first.cost, probes, jnp.uint32(0))
+        return CMAESState(first, theta, first.mean, first.cost, probes, jnp.uint32(0), jnp.int32(0))
 
     def ask(self, state: CMAESState) -> Float[Array, "candidates *theta"]:
         now, shape, count = state.now, state.origin.shape, self.population
-        draws = self.probes.several(state.probes, state.iteration * count, count)
+        draws = self.probes.bell_shaped().several(state.probes, state.iteration * count, count)
         thetas = now.mean + now.step * shaped(now.factor, draws)
         return self._bounded(jnp.asarray(self.scale) * thetas.reshape(-1, *shape))
 
@@ -114,8 +117,10 @@ class CMAES(SearchLearner, name="cmaes"):
             return state._replace(now=select(converged, state.now, now))
         keep = converged & ~(state.kept_cost < now.cost)
         kept, kept_cost = select(keep, (now.mean, now.cost), (state.kept, state.kept_cost))
-        now = select(converged, self._first(state.origin), now)
-        return state._replace(now=now, kept=kept, kept_cost=kept_cost)
+        # The same short step would mostly lead to the same local optimum.
+        again, runs = self._first(state.origin), state.runs + converged
+        now = select(converged, again._replace(step=jnp.maximum(again.step, runs % 2)), now)
+        return state._replace(now=now, kept=kept, kept_cost=kept_cost, runs=runs)
 
     def estimate(self, state: CMAESState) -> Float[Array, "*theta"]:
         mean = jnp.where(state.kept_cost < state.now.cost, state.kept, state.now.mean)

@@ -16,6 +16,8 @@ from jaxctl.core.randomness import to_key
 from jaxctl.core.struct import Real, Struct
 
 _WORD = 2.0**32
+# The inverse of the error function is infinite at 1.
+_SHORT_OF_ONE = 0.99999
 
 
 class Frequencies(Struct, name="frequencies"):
@@ -54,11 +56,15 @@ class Frequencies(Struct, name="frequencies"):
 
     def waves(self, n: UInt32[Array, ""], phases: Float[Array, " size"]) -> Float[Array, " size"]:
         """sin(2 pi (f n + phase)), with the phases in turns."""
+        return trig.sin(math.tau * self.turns(n, phases))
+
+    def turns(self, n: UInt32[Array, ""], phases: Float[Array, " size"]) -> Float[Array, " size"]:
+        """f n + phase, less most of its whole turns."""
         if self.whole.shape != phases.shape:
             raise InputError(f"{len(phases)} parameters need as many frequencies")
         wrapped = jax.lax.bitcast_convert_type(self.whole * n, jnp.int32).astype(phases.dtype)
         drift = jnp.asarray(self.rest, phases.dtype) * n.astype(phases.dtype)
-        return trig.sin(math.tau * (wrapped / _WORD + drift + phases))
+        return wrapped / _WORD + drift + phases
 
 
 class Probes(Struct):
@@ -72,6 +78,13 @@ class Probes(Struct):
         """The nth probe."""
         raise NotImplementedError
 
+    def bell_shaped(self) -> "Probes":
+        """The signal with normally distributed values, if it has such a form.
+
+        A search that adapts its steps learns their best length from probes that differ in length.
+        """
+        return self
+
     def several(self, fixed: Any, first: Array, count: int) -> Float[Array, "count size"]:
         return jax.vmap(self.at, (None, 0))(fixed, first + jnp.arange(count, dtype=jnp.uint32))
 
@@ -81,16 +94,27 @@ class Sinusoids(Probes, name="sinusoids"):
 
     frequencies: Frequencies | None = setting(None, "by default, `Frequencies.spread`")
     amplitude: Real = setting(math.sqrt(2), "of each sinusoid", above=0)
+    normal: bool = static(False, "sharpen the peaks, so that the values are normally distributed")
+
+    def bell_shaped(self) -> "Sinusoids":
+        return self.replace(normal=True)
 
     def at(self, fixed: Float[Array, " size"], n: UInt32[Array, ""]) -> Float[Array, " size"]:
         frequencies = self.frequencies or Frequencies.spread(len(fixed))
-        return self.amplitude * frequencies.waves(n, fixed)
+        if not self.normal:
+            return self.amplitude * frequencies.waves(n, fixed)
+        turns = frequencies.turns(n, fixed) - 0.25
+        triangle = 1 - 4 * jnp.abs(turns - jnp.round(turns))
+        return self.amplitude * jax.lax.erf_inv(_SHORT_OF_ONE * triangle)
 
 
 class RandomProbes(Probes, name="random"):
     """Independent signs, as in Spall's SPSA."""
 
     normal: bool = static(False, "draw normal numbers instead")
+
+    def bell_shaped(self) -> "RandomProbes":
+        return self.replace(normal=True)
 
     def init(self, key: Array, theta: Float[Array, " size"]) -> tuple[Array, Array]:
         return jax.random.key_data(key), jnp.ones_like(theta)

@@ -14,8 +14,9 @@ from jaxctl.core.struct import Real
 from jaxctl.learners.optimizers import OPTIMIZERS
 from jaxctl.learners.search.adaptive_gain import AdaptiveGain
 from jaxctl.learners.search.base import SearchLearner
+from jaxctl.learners.search.challenger import FEWEST_PAIRS, Race
 from jaxctl.learners.search.cmaes import FIRST_STEP, shaped
-from jaxctl.learners.search.probes import Probes, RandomProbes, Sinusoids
+from jaxctl.learners.search.probes import Probes, Sinusoids
 from jaxctl.learners.search.ranks import ranks_of
 
 # The parts of a schedule that a user leaves out.
@@ -36,7 +37,7 @@ class QSGDState(NamedTuple):
     """In units of `scale`."""
     iteration: UInt32[Array, ""]
     probes: Any
-    optimizer: optax.OptState | AdaptiveGain
+    optimizer: optax.OptState | AdaptiveGain | Race
     average: Float[Array, "*theta"]
     last_cost: Float[Array, ""]
 
@@ -49,7 +50,8 @@ class QSGD(SearchLearner, name="qsgd"):
     - variant 3: xi (Gamma(theta + eps xi) - Gamma(theta - eps xi)) / (2 eps)
 
     By default it is variant 3 on the costs' ranks, and a_n, eps and G adapt, so it needs no tuning.
-    It begins at theta, with a `probe_size` of 0.001.
+    It begins at theta, with a `probe_size` of 0.001. A quarter of its probes go to a second search
+    with other first steps, which takes over if it does better.
 
     Giving a `gain`, a `gain_matrix` or any other part of a schedule switches that off. With t = 1 +
     n / `delay`, a_n is then `gain` / t^`gain_decay`, and eps is `probe_size` / t^`probe_decay`. The
@@ -96,31 +98,39 @@ class QSGD(SearchLearner, name="qsgd"):
         start = self._project(theta / jnp.asarray(self.scale) + scatter, self.radius)
         probes = self.probes.init(probe_key, theta.ravel())
         if self.adapts:
-            gain = AdaptiveGain.first(start.ravel(), self._scheduled("probe_size"))
+            # An average over two searches' thetas would be neither's answer.
+            races = self.probes_per_update >= FEWEST_PAIRS and self.average_from is None
+            kind = Race if races else AdaptiveGain
+            gain = kind.first(start.ravel(), self._scheduled("probe_size"))
         else:
             gain = self._optimizer().init(start)
         return QSGDState(start, jnp.uint32(0), probes, gain, start, jnp.zeros((), theta.dtype))
 
     def ask(self, state: QSGDState) -> Float[Array, "candidates *theta"]:
-        probes = self._probes(state)
-        nudges = state.optimizer.nudges(probes) if self.adapts else self._probe_size(state) * probes
-        nudges = nudges.reshape(-1, *state.theta.shape)
-        if self._scheduled("variant") == 3:
-            nudges = jnp.concatenate([nudges, -nudges])
-        return jnp.asarray(self.scale) * (state.theta + nudges)
+        theta, probes = state.theta.ravel(), self._probes(state)
+        if self.adapts:
+            thetas = state.optimizer.pairs(theta, probes)
+        else:
+            nudges = self._probe_size(state) * probes
+            both_ways = self._scheduled("variant") == 3
+            thetas = theta + (jnp.concatenate([nudges, -nudges]) if both_ways else nudges)
+        return jnp.asarray(self.scale) * thetas.reshape(-1, *state.theta.shape)
 
     def tell(
         self, state: QSGDState, costs: Float[Array, " candidates"], ranks: Array | None = None
     ) -> QSGDState:
         if self.adapts:
-            ranks = ranks_of(costs) if ranks is None else ranks
-            move, optimizer = state.optimizer.update(self._probes(state), ranks)
-            step = move.reshape(state.theta.shape)
+            ranks = (ranks_of(costs) if ranks is None else ranks).reshape(2, -1)
+            flat, optimizer = state.optimizer.update(
+                state.theta.ravel(), self._probes(state), ranks
+            )
+            theta = flat.reshape(state.theta.shape)
         else:
             gradient = self._gradient(state, costs).reshape(state.theta.shape)
             step, optimizer = self._optimizer().update(gradient, state.optimizer, state.theta)
+            theta = state.theta + step
         radius = self._annealed(self.radius, -self.radius_growth, state.iteration)
-        theta, iteration = self._project(state.theta + step, radius), state.iteration + 1
+        theta, iteration = self._project(theta, radius), state.iteration + 1
         average = state.average
         if self.average_from is not None:
             count = jnp.maximum(iteration.astype(theta.dtype) - self.average_from + 1, 1)
@@ -151,10 +161,8 @@ class QSGD(SearchLearner, name="qsgd"):
         return shaped(jnp.asarray(self.gain_matrix), gradient)
 
     def _probes(self, state: QSGDState, back: int = 0) -> Float[Array, "probes size"]:
-        count, signal = self.probes_per_update, self.probes
-        if self.adapts and isinstance(signal, RandomProbes):
-            # Signs all have one length, which says nothing of how long a step should be.
-            signal = RandomProbes(normal=True)
+        count = self.probes_per_update
+        signal = self.probes.bell_shaped() if self.adapts else self.probes
         return signal.several(state.probes, state.iteration * count - back, count)
 
     def _annealed(self, value: Real, decay: Real, iteration: Array) -> Array:
