@@ -38,17 +38,20 @@ def maze(starts):
     return np.mean(starts[:, 0]) + 4 * 9
 
 
-def own_inputs(plant, policy, starts, horizon):
-    """Each start's own input sequence, optimised by gradient from what `policy` does."""
-    first = jaxctl.trajectories(plant, policy, starts, horizon).inputs
+def own_inputs(plant, policy, starts, horizon, beyond=0):
+    """Each start's own input sequence, optimised by gradient from what `policy` does.
+
+    With steps `beyond` the horizon in the plan, it cannot gain by knowing when the episode ends.
+    """
+    first = jaxctl.trajectories(plant, policy, starts, horizon + beyond).inputs
     low, high = (jnp.asarray(end, float) for end in (plant.actions.low, plant.actions.high))
 
-    def total(inputs, start):
+    def costs(inputs, start):
         def step(x, u):
             after = plant.step(x, u)
             return after, plant.cost(x, u, after)
 
-        return jax.lax.scan(step, plant.to_state(start), inputs)[1].sum()
+        return jax.lax.scan(step, plant.to_state(start), inputs)[1]
 
     def mean_and_slope(flat):
         value, slope = descent(flat.reshape(first.shape))
@@ -56,7 +59,8 @@ def own_inputs(plant, policy, starts, horizon):
 
     with jax.enable_x64(True):
         rows = np.float64(starts)
-        descent = jax.jit(jax.value_and_grad(lambda inputs: jax.vmap(total)(inputs, rows).mean()))
+        by_step = jax.jit(lambda inputs: jax.vmap(costs)(inputs, rows).mean(0))
+        descent = jax.jit(jax.value_and_grad(lambda inputs: by_step(inputs).sum()))
         ends = scipy.optimize.Bounds(
             *(np.broadcast_to(end, first.shape).ravel() for end in (low, high))
         )
@@ -67,7 +71,7 @@ def own_inputs(plant, policy, starts, horizon):
             bounds=ends,
             options={"maxiter": 1500, "ftol": 1e-12},
         )
-    return found.fun
+        return float(by_step(found.x.reshape(first.shape))[:horizon].sum())
 
 
 def tuned_pid(plant, starts, horizon):

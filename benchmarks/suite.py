@@ -1,4 +1,4 @@
-"""`solve` and the default sweep against each task's reference. Arguments pick tasks by name.
+"""`solve` and the default sweep against each task's reference. Arguments are tasks' names.
 
 SEEDS in the environment gives the number of seeds for `solve`, by default one. The first runs in
 a fresh process with an empty compile cache, and its seconds include importing and compiling.
@@ -28,6 +28,11 @@ def riccati(plant, starts, horizon, policy):
 
 def own_inputs(plant, starts, horizon, policy):
     return "optimised inputs", references.own_inputs(plant, policy, starts, horizon)
+
+
+def endless_inputs(plant, starts, horizon, policy):
+    cost = references.own_inputs(plant, policy, starts, horizon, beyond=horizon)
+    return "optimised inputs, blind to the end", cost
 
 
 def planned(points, plant, starts, horizon, policy):
@@ -75,7 +80,7 @@ HELD_OUT = {
     "unicycle": (plants.Unicycle(), 100, own_inputs),
     "Mountain Car": (jaxctl.MountainCar(), 300, functools.partial(planned, 1024)),
     "levitation": (plants.Levitation(), 100, own_inputs),
-    "two tanks": (plants.Tanks(), 100, own_inputs),
+    "two tanks": (plants.Tanks(), 100, endless_inputs),
     "crane": (plants.Crane(), 100, own_inputs),
     "Van der Pol, rescaled": (plants.RescaledVanDerPol(), 200, own_inputs),
     "quadrotor, rescaled": (plants.RescaledQuadrotor(), 250, own_inputs),
@@ -106,7 +111,8 @@ def solved(name, seed):
 
 def row(name, seeds):
     plant, horizon, reference = TASKS[name]
-    starts = np.asarray(jaxctl.draw_starts(plant, 64 if reference is own_inputs else 8192, seed=99))
+    count = 64 if reference in (own_inputs, endless_inputs) else 8192
+    starts = np.asarray(jaxctl.draw_starts(plant, count, seed=99))
     first, kind, seconds, peak = solved(name, seeds[0])
     policies = [first, *(jaxctl.solve(plant, horizon, seed).policy for seed in seeds[1:])]
     source, best = reference(plant, starts, horizon, first)
@@ -140,7 +146,7 @@ def row(name, seeds):
 if __name__ == "__main__":
     jaxctl.setup()
     warnings.simplefilter("ignore", UserWarning)
-    names = [name for name in TASKS if any(word in name for word in sys.argv[1:] or [""])]
+    names = sys.argv[1:] or TASKS
     header = ["Task", "Reference", "`solve`: median", "Worst", "Seeds on target", "It chose"]
     header += ["Default sweep", "Seconds", "MiB"]
     rows = (row(name, range(int(os.environ.get("SEEDS", 1)))) for name in names)

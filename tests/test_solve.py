@@ -10,8 +10,16 @@ import scipy.stats
 
 import jaxctl
 from benchmarks import references
-from benchmarks.suite_plants import DoubleIntegrator, Inventory, Linear, Maze, Quadrotor
+from benchmarks.suite_plants import (
+    DoubleIntegrator,
+    Inventory,
+    Linear,
+    Maze,
+    Quadrotor,
+    RescaledQuadrotor,
+)
 from jaxctl.learners.search.ranks import ranks_of, weights_at
+from jaxctl.sweeps.study import Study
 
 
 def over_riccati(plant, policy, horizon=200):
@@ -89,6 +97,12 @@ def test_a_default_sweep_balances_the_double_pole_from_one_start_an_update():
     arrays = jaxctl.sweep("double_pole", restarts=3, horizon=300, test_starts=8).arrays
     assert arrays["test_steps"].tolist() == [300] * 3
     assert arrays["live_steps"].max() <= 200 * 64 * 300
+
+
+def test_a_sweep_begins_at_the_hover_however_wide_the_range_of_thrust():
+    for plant in (Quadrotor(), RescaledQuadrotor()):
+        first = Study(plant).trainer(0, np.dtype(np.float32)).objective.policy.for_plant(plant)
+        np.testing.assert_allclose(first.act(np.zeros(6)), 0.5 * 9.81 / 2, rtol=1e-5)
 
 
 def test_longer_survival_wins_where_every_episode_fails():

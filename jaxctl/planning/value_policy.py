@@ -47,7 +47,7 @@ class ValuePolicy(Policy, name="value"):
 
     @property
     def has_few_inputs(self) -> bool:
-        return not isinstance(self.plant.actions, Box) and len(self.plant.actions) <= _FEW_INPUTS
+        return are_few(self.plant.actions)
 
     def cost_to_go(self, x: State) -> Float[Array, ""]:
         """Where episodes never end and there is no discount, this is over the cheapest state's."""
@@ -116,6 +116,11 @@ def _input_search(components: int) -> tuple[np.ndarray, np.ndarray]:
         for axis in np.eye(components)
     ]
     return grid, np.array(moves)
+
+
+def are_few(actions: Any) -> bool:
+    """Whether value iteration can afford to keep every input's outcome at every point."""
+    return not isinstance(actions, Box) and len(actions) <= _FEW_INPUTS
 
 
 def inputs_tried(actions: Any) -> int:

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxctl.core.box import Box
 from jaxctl.core.errors import InputError
 from jaxctl.core.jaxprs import work
 from jaxctl.core.randomness import restart_keys
@@ -22,9 +21,9 @@ from jaxctl.engine.objectives import StartSets, rollout_cost
 from jaxctl.engine.search import SearchTrainer
 from jaxctl.engine.trainer import Rows
 from jaxctl.learners.search.cmaes import CMAES, MOST_FULL
-from jaxctl.planning.mesh_policy import find_readout, tabulated
+from jaxctl.planning.mesh_policy import Readout, tabulated
 from jaxctl.planning.value_iteration import growing_meshes
-from jaxctl.planning.value_policy import inputs_tried
+from jaxctl.planning.value_policy import are_few, inputs_tried
 from jaxctl.plants.base import Plant
 from jaxctl.policies.base import Policy
 from jaxctl.policies.linear import LinearPolicy
@@ -76,18 +75,18 @@ class Idle(Policy, name="idle"):
         return 0 * self.theta[0]
 
 
-def planned(judge: Judge, work: float) -> Candidate | None:
-    """Value iteration, if the plant has few variables and shows them all."""
+def planned(judge: Judge, readout: Readout, work: float) -> Candidate | None:
+    """Value iteration on the finest mesh that the `work` buys, if the plant has few variables."""
     plant, whole = judge.plant, np.array(judge.plant.whole_numbers)
     reals, ends = (~whole).sum(), plant.bounds_rows
     if plant.unwrapped is not plant or reals > 3 or len(whole) > 8 or not np.isfinite(ends).all():
         return None
-    if (readout := find_readout(plant)) is None:
-        return None
-    sweeps = int(np.clip(2 * judge.horizon, 100, 600))
-    few = not isinstance(plant.actions, Box) and len(plant.actions) <= 8
+    sweeps, few = int(np.clip(2 * judge.horizon, 100, 600)), are_few(plant.actions)
+    # Interpolating reads a cell's corners, and a core reads about 2e9 of them a second.
     look_up, tried = 2 ** len(whole) * SECOND / 2e9, inputs_tried(plant.actions)
     step = work_of_a_step(judge.training_plant, Idle(np.zeros(1)), judge.dtype)
+    # With few inputs, about a third of the mesh is unsettled in a sweep. With many, about one sweep
+    # in 20 chooses among them.
     each = sweeps * (tried * look_up / 3 if few else look_up + tried * (look_up + 3 * step) / 20)
     affordable = (
         work / each / (8 if plant.noisy else 1) / np.prod(np.diff(ends, axis=0)[0] + 1, where=whole)

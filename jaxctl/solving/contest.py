@@ -11,6 +11,7 @@ from jaxctl.core.trees import host_row
 from jaxctl.engine.checkpoints import Checkpoints
 from jaxctl.planning.lqr import LQRPolicy, lqr, saturation_loss
 from jaxctl.planning.mesh_policy import find_readout
+from jaxctl.planning.trim import MOST_LINEARIZED
 from jaxctl.plants.inputs import input_ranges
 from jaxctl.policies.linear import LinearPolicy
 from jaxctl.policies.networks import MLPPolicy, RecurrentPolicy
@@ -22,7 +23,7 @@ from jaxctl.solving.judge import EQUAL, Judge
 _LINEAR_STEPS = (1e-3, 1e-3, 1e-4, 0.01, 0.03, 0.3, 1.0, 3.0)
 _NETWORK_STEPS = (0.3, 0.3, 1.0, 1.0, 0.1, 0.1, 0.01, 0.003)
 _HIDDEN_UNITS, _RECURRENT_UNITS = 12, 6
-_MOST_LINEARIZED, _MOST_PARTITIONED = 128, 200
+_MOST_PARTITIONED = 200
 # A regulator that provably lies within this share of the optimum ends the contest.
 _PROVEN = 0.005
 # In seconds of a core: a round of each linear kind, value iteration, and a round of all the rest.
@@ -37,7 +38,8 @@ def hold_contest(judge: Judge, effort: float, checkpoints: Checkpoints) -> list[
         found.append(regulator)
         if judge.is_perfect(regulator.score) or _is_provably_best(regulator):
             return found
-    hides, inputs = find_readout(plant) is None, len(input_ranges(plant.actions))
+    readout, inputs = find_readout(plant), len(input_ranges(plant.actions))
+    hides = readout is None
     kinds: dict[str, Any] = {"linear": LinearPolicy()}
     kinds |= {"PID": PIDPolicy(), "linear filter": RecurrentPolicy(hidden=0)} if hides else {}
     rule = None if regulator is None else linear_rule(regulator.policy, inputs)
@@ -48,7 +50,7 @@ def hold_contest(judge: Judge, effort: float, checkpoints: Checkpoints) -> list[
     found += _compete(simple, found, len(simple) * _LINEAR_ROUND * second, checkpoints)
     if judge.is_perfect(leader(found).score):
         return found
-    plan = None if hides else planned(judge, _PLANNING * second)
+    plan = None if readout is None else planned(judge, readout, _PLANNING * second)
     plans = [] if plan is None else [plan]
     rich = _rich_searches(judge, found + plans, hides, has_plan=bool(plans))
     return found + _compete(rich, found + plans, _ROUND * second, checkpoints) + plans
@@ -81,7 +83,7 @@ def _rich_searches(
 
 def _regulator(judge: Judge) -> Candidate | None:
     plant = judge.plant.unwrapped
-    if plant.state_size > _MOST_LINEARIZED:
+    if plant.state_size > MOST_LINEARIZED:
         return None
     # A plant that has no regulator, or that JAX cannot differentiate twice, has other candidates.
     with contextlib.suppress(ValueError, TypeError, NotImplementedError):

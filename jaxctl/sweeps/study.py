@@ -20,6 +20,7 @@ from jaxctl.engine.trainer import Rows, Trainer, theta_shapes
 from jaxctl.learners.online.base import OnlineLearner
 from jaxctl.learners.search.base import SearchLearner
 from jaxctl.learners.search.qsgd import QSGD
+from jaxctl.planning.trim import trimmed
 from jaxctl.plants.base import Plant
 from jaxctl.plants.stepping import always_repeats
 from jaxctl.policies.base import Policy, theta_of
@@ -127,8 +128,9 @@ class Study(Struct, name="study"):
         starts = (
             self.starts_per_update if self.fixed_starts is None else self.fixed_starts.astype(dtype)
         )
-        objective = rollout_cost(self.plant, self.policy, starts, self.horizon)
         learner: Any = self.learner
+        policy = trimmed(self.plant, self.policy) if learner.needs("ranks") else self.policy
+        objective = rollout_cost(self.plant, policy, starts, self.horizon)
         return SearchTrainer.of(cast_reals(objective, dtype), learner, MAX_ITERATIONS, seed)
 
     def loss(self, cost: np.ndarray, steps: np.ndarray, metric: str | None = None) -> np.ndarray:
