@@ -64,6 +64,31 @@ def check_closed_form(policies, count, horizon):
     np.testing.assert_allclose(means, (steps * strides**2).mean(1), rtol=1e-6)
 
 
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.floats(0, 1))
+def test_slow_policies_among_fast_ones_give_the_closed_form(seed, slow_share):
+    rng = np.random.default_rng(seed)
+    strides = np.where(rng.random((130, 1)) < slow_share, 2.0 ** -rng.integers(1, 6, (130, 1)), 4)
+    sets, chosen = [rng.integers(0, 22, (count, 2)) for count in (9, 20)], rng.integers(0, 2, 130)
+    objective = jaxctl.rollout_cost(Walk(), Stride([1]), StartSets.of(*map(np.float32, sets)), 305)
+    means = [np.clip(np.ceil((20 - rows[:, 0]) / strides), 0, 305).mean(1) for rows in sets]
+    expected = np.choose(chosen, means) * strides[:, 0] ** 2
+    np.testing.assert_allclose(jaxctl.score(objective, strides, chosen), expected, rtol=1e-6)
+
+
+def test_packing_stragglers_changes_no_result(monkeypatch, float64):
+    objective = jaxctl.rollout_cost(CAR, jaxctl.EnergyPolicy(np.zeros(2)), 12, 300)
+    learner = jaxctl.energy_qsgd()
+
+    def search():
+        return jax.jit(lambda: jaxctl.search(objective, learner, 70, 6))()
+
+    packed = search()
+    monkeypatch.setattr("jaxctl.engine.objectives.packing_pays", lambda *_: False)
+    jaxctl.engine.search.search_rows.clear_cache()
+    jax.tree.map(np.testing.assert_array_equal, packed, search())
+
+
 def test_sets_of_unequal_size_are_each_averaged_alone(tile_shape, float64):
     sets = [reference.spec_starts(count, count) for count in (3, 20, 11)]
     objective = jaxctl.rollout_cost(CAR, SIGN_V, StartSets.of(*sets), 500)

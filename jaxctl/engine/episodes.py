@@ -101,7 +101,7 @@ def step_lane(loop: ClosedLoop, lane: Lane, in_time: Any = True) -> tuple[Lane, 
     step = step_plant(plant, lane.x, wanted, lambda: restart_keys(lane.noise_seed, lane.time))
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + step.cost.astype(lane.cost.dtype), lane.cost)
-    survived = lane.survived + (live & ~step.done & (cost == cost))
+    survived = jnp.where(live & ~step.done & (cost == cost), lane.time + 1, lane.survived)
     return Lane(step.x, memory, cost, survived, lane.time + in_time, lane.noise_seed), step
 
 

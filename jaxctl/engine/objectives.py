@@ -10,17 +10,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxctl.core.backend import compute_once
 from jaxctl.core.box import Box
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import resolve
-from jaxctl.core.randomness import episode_words
 from jaxctl.core.ranges import MAX_HORIZON, require_count
 from jaxctl.core.struct import Struct, with_overrides
 from jaxctl.core.totals import add_exactly
-from jaxctl.core.trees import cast_reals, count_numbers, in_groups, real_dtype
+from jaxctl.core.trees import cast_reals, count_numbers, in_groups, real_dtype, take
 from jaxctl.engine.episodes import THETA, ClosedLoop, Episodes
-from jaxctl.engine.rollout import run_tile
+from jaxctl.engine.stragglers import packing_pays, run_packed
+from jaxctl.engine.tile_row import TileRow
 from jaxctl.engine.tiling import Tiling, for_gradients, plan_tiles, policies_to_lanes, to_tiles
 from jaxctl.engine.trainer import Rows
 from jaxctl.learners.search.ranks import ranks_of
@@ -206,19 +205,11 @@ class RolloutCost(Objective):
         tiles: Any = math.ceil(self.starts.longest / tiling.starts)
         exact = tiles > 1024
 
+        row = TileRow(loop, self.horizon, tiling, in_lanes, starts, words, counts)
+        packed = run_packed(row, tiles) if packing_pays(row, tiles) else None
+
         def add_tile(tile: Any, totals: tuple[Any, ...]) -> tuple[Any, ...]:
-            episodes = tile * tiling.starts + jnp.arange(tiling.starts)[:, None]
-            keys = None
-            if words is not None:
-                keys = compute_once(episode_words(words.T[:, None], episodes))
-                shared = keys.size == 2 and tiling.policies > 1
-                keys = (
-                    keys.ravel()
-                    if shared
-                    else jnp.broadcast_to(keys, (2, *by_start)).reshape(2, -1)
-                )
-            points, used = None if starts is None else starts[tile], (episodes < counts).ravel()
-            lanes = run_tile(loop, in_lanes, points, keys, used, self.horizon, tiling)
+            lanes = row.run(tile) if packed is None else take(packed, tile)
             cost, rest, steps, guide = totals
             if ceilings is not None:
                 guide += tamed(lanes, jnp.tile(ceilings, tiling.starts), self.horizon)
@@ -233,8 +224,7 @@ class RolloutCost(Objective):
         if tiles == 1:
             cost, _, steps, guide = add_tile(0, first)
         else:
-            needed = (counts.max() + tiling.starts - 1) // tiling.starts
-            last = tiles if tiling.differentiable else needed
+            last = tiles if tiling.differentiable else row.tiles_needed
             cost, _, steps, guide = jax.lax.fori_loop(0, last, add_tile, first)
         finite = jax.vmap(lambda values: loop.bind(values).is_finite())(overrides)
 

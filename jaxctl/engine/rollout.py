@@ -44,47 +44,83 @@ def run_tile(
     Lanes that are not `used` take no steps and cost nothing. If all lanes have one key, its noise
     is drawn only once.
     """
-    lane_axis = None if tiling.policies == 1 else -1
-    if tiling.differentiable and lane_axis is None and count_numbers(overrides) <= _FEW_PARAMETERS:
+    if (
+        tiling.differentiable
+        and tiling.policies == 1
+        and count_numbers(overrides) <= _FEW_PARAMETERS
+    ):
         # With a copy for each lane, a gradient is summed over the lanes once, and not at each step.
-        overrides, lane_axis = (
-            jax.tree.map(
-                lambda a: jnp.broadcast_to(a[..., None], (*a.shape, len(used))), overrides
-            ),
-            -1,
+        overrides = jax.tree.map(
+            lambda leaf: jnp.broadcast_to(leaf[..., None], (*leaf.shape, len(used))), overrides
         )
-    blank = loop.plant.blank_state
-    # A short vector is carried as its scalars, so that no step has to copy them into one array.
-    in_pieces = all(leaf.size <= FEW_VARIABLES for leaf in jax.tree.leaves(blank))
+        tiling = tiling._replace(policies=len(used), starts=1)
+    lanes = begin_tile(loop, overrides, starts, keys, used, tiling)
+    return finish_tile(loop, overrides, lanes, horizon, tiling).totals()
 
-    def apart(lane: Lane) -> Lane:
-        return lane._replace(x=variables(lane.x)) if in_pieces else lane
 
+def begin_tile(
+    loop: ClosedLoop,
+    overrides: Mapping[str, Any],
+    starts: Float[Array, "state lanes"] | None,
+    keys: UInt32[Array, "2 *lanes"] | None,
+    used: Bool[Array, " lanes"],
+    tiling: Tiling,
+) -> Lane:
     def begin(overrides: Any, start: Array | None, key: Array | None) -> Lane:
-        return apart(begin_lane(loop.bind(overrides), start, key))
+        return _apart(loop, begin_lane(loop.bind(overrides), start, key))
 
-    def step(overrides: Any, lane: Lane) -> Lane:
-        if in_pieces:
-            lane = lane._replace(x=unflatten(blank, lane.x))
-        if tiling.differentiable:
-            with batched_before_differentiated():
-                return apart(step_and_hold(loop.bind(overrides), lane, horizon)[0])
-        in_time = horizon % min(tiling.burst, horizon) == 0 or lane.time < horizon
-        return apart(step_lane(loop.bind(overrides), lane, in_time)[0])
-
-    axes: Any = Lane(*[-1] * 6)._replace(time=None)  # type: ignore[arg-type]
     key_axis = None if keys is not None and keys.ndim == 1 else -1
-    axes = axes._replace(noise_seed=key_axis)
-    lanes = jax.vmap(begin, (lane_axis, -1, key_axis), axes)(overrides, starts, keys)
-    lanes = lanes._replace(
+    axes = (_override_axis(tiling), -1, key_axis), _lane_axes(key_axis)
+    lanes = jax.vmap(begin, *axes, axis_size=len(used))(overrides, starts, keys)
+    return lanes._replace(
         survived=jnp.where(used, lanes.survived, -1), cost=jnp.where(used, lanes.cost, 0)
     )
-    step_all = functools.partial(jax.vmap(step, (lane_axis, axes), axes), overrides)
+
+
+def finish_tile(
+    loop: ClosedLoop,
+    overrides: Mapping[str, Any],
+    lanes: Lane,
+    horizon: int,
+    tiling: Tiling,
+    goes_on: Callable[[Lane], Array] = lambda lanes: lanes.running.any(),
+) -> Lane:
+    """Step the lanes up to the horizon, or until `goes_on` fails after a burst."""
+
+    def step(overrides: Any, lane: Lane) -> Lane:
+        if _in_pieces(loop):
+            lane = lane._replace(x=unflatten(loop.plant.blank_state, lane.x))
+        if tiling.differentiable:
+            with batched_before_differentiated():
+                return _apart(loop, step_and_hold(loop.bind(overrides), lane, horizon)[0])
+        in_time = horizon % min(tiling.burst, horizon) == 0 or lane.time < horizon
+        return _apart(loop, step_lane(loop.bind(overrides), lane, in_time)[0])
+
+    axes = _lane_axes(-1 if jnp.ndim(lanes.noise_seed if loop.plant.noisy else 0) else None)
+    step_all = functools.partial(jax.vmap(step, (_override_axis(tiling), axes), axes), overrides)
     if has_open_loop(loop.plant):
         # Every lane waits for the slowest, and one that is over may be slow for ever.
         step_each, step_all = step_all, lambda lanes: step_each(_borrowing(lanes))  # type: ignore[assignment]
-    run = _in_segments if tiling.differentiable else _in_bursts
-    return run(step_all, lanes, horizon, tiling).totals()
+    if tiling.differentiable:
+        return _in_segments(step_all, lanes, horizon)
+    return _in_bursts(step_all, lanes, horizon, tiling, goes_on)
+
+
+def _override_axis(tiling: Tiling) -> int | None:
+    return None if tiling.policies == 1 else -1
+
+
+def _lane_axes(noise_axis: int | None) -> Any:
+    return Lane(*[-1] * 6)._replace(time=None, noise_seed=noise_axis)  # type: ignore[arg-type]
+
+
+def _in_pieces(loop: ClosedLoop) -> bool:
+    """A short vector is carried as its scalars, so that no step has to copy them into one array."""
+    return all(leaf.size <= FEW_VARIABLES for leaf in jax.tree.leaves(loop.plant.blank_state))
+
+
+def _apart(loop: ClosedLoop, lane: Lane) -> Lane:
+    return lane._replace(x=variables(lane.x)) if _in_pieces(loop) else lane
 
 
 def _borrowing(lanes: Lane) -> Lane:
@@ -95,8 +131,9 @@ def _borrowing(lanes: Lane) -> Lane:
     )
 
 
-def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> Lane:
-    """Leaves as soon as a burst ends with every lane done."""
+def _in_bursts(
+    step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling, goes_on: Callable[[Lane], Array]
+) -> Lane:
     length, long = min(tiling.burst, horizon), horizon > _LONGEST_PLAIN_SUM
 
     def burst(carry: tuple[Any, Lane]) -> tuple[Any, Lane]:
@@ -106,7 +143,7 @@ def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> 
         return bank_cost(carry[0], lanes) if long else (None, lanes)
 
     def unfinished(carry: tuple[Any, Lane]) -> Array:
-        return (carry[1].time < horizon) & carry[1].running.any()
+        return (carry[1].time < horizon) & goes_on(carry[1])
 
     first: Any = jnp.zeros_like(lanes.cost) if long else None, lanes
     total, lanes = (
@@ -115,7 +152,7 @@ def _in_bursts(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> 
     return lanes._replace(cost=total + lanes.cost) if long else lanes
 
 
-def _in_segments(step_all: StepAll, lanes: Lane, horizon: int, tiling: Tiling) -> Lane:
+def _in_segments(step_all: StepAll, lanes: Lane, horizon: int) -> Lane:
     """Runs about sqrt(horizon) segments. A gradient keeps where each began, and runs it again."""
     length = math.isqrt(horizon - 1) + 1
 
