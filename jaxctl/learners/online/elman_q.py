@@ -156,14 +156,23 @@ class ElmanQ(OnlineLearner, name="elman"):
     ) -> ElmanState:
         examples = self.examples(plant, state, memory.context, burst, observation)
         window = Window(burst.decision.features, burst.decision.context, burst.live, *examples)
-        unit = self._unit(memory.costs)
+        unit = jnp.asarray(self._unit(memory.costs), memory.context.dtype)
         gradient = lanes_last(self._gradient)(state.weights, window, jnp.where(unit > 0, unit, 1))
-        optimizer = self.optimizer(self.learning_rate)
-        change, moments = optimizer.update(gradient, state.optimizer, state.weights)
-        weights = optax.apply_updates(state.weights, change)
-        return select(
-            burst.live[0], ElmanState(weights, moments, memory.context, memory.costs), state
+        # These treat each number alone, so they can take all lanes at once. Under `vmap`, XLA would
+        # transpose the weights twice in every update.
+        descend = (
+            lanes_last(self._descend) if self.optimizer in OPTIMIZERS.values() else self._descend
         )
+        rate, live = jnp.asarray(self.learning_rate, unit.dtype), burst.live[0]
+        learned = descend(state.weights, state.optimizer, gradient, rate, live)
+        kept = select(live, (memory.context, memory.costs), (state.context, state.costs))
+        return ElmanState(*learned, *kept)
+
+    def _descend(
+        self, weights: Weights, moments: Any, gradient: Weights, rate: Array, live: Array
+    ) -> tuple[Weights, optax.OptState]:
+        change, after = self.optimizer(rate).update(gradient, moments, weights)
+        return select(live, (optax.apply_updates(weights, change), after), (weights, moments))
 
     def examples(
         self, plant: Plant, state: ElmanState, context: Array, burst: Transition, observation: Any
