@@ -15,6 +15,8 @@ from jaxctl.core.trees import count_numbers
 
 # Past this many inputs, a matrix product is faster than a sum that is written out.
 _MOST_TERMS = 32
+# A longer sum runs out of registers.
+_TERMS_IN_A_ROW = 8
 
 
 def softsign(x: Array) -> Array:
@@ -35,11 +37,19 @@ def dense(
 
     def layer(weights: Array, bias: Array, inputs: Sequence[Array]) -> Array:
         rows = [part if size else part[None] for part, size in zip(inputs, sizes, strict=True)]
-        add_up = _weighted_sum if len(weights) <= _MOST_TERMS else _product
-        units = activation(add_up(weights, bias, rows))
+        units = activation(weighted_sum(weights, bias, rows))
         return compute_once(units) if len(units) > 1 else units
 
     return lanes_last(layer)(jnp.asarray(weights), jnp.asarray(bias), list(inputs))
+
+
+def weighted_sum(
+    weights: Float[Array, "inputs units *lanes"],
+    bias: Float[Array, "units *lanes"],
+    parts: list[Float[Array, "some *lanes"]],
+) -> Float[Array, "units *lanes"]:
+    """bias + x @ weights, where x joins the `parts`. Any of the lanes' axes may have length 1."""
+    return (_written_out if len(weights) <= _MOST_TERMS else _product)(weights, bias, parts)
 
 
 def _joined(parts: list[Array], lanes: tuple[int, ...]) -> Array:
@@ -64,16 +74,18 @@ def _product(weights: Array, bias: Array, parts: list[Array]) -> Array:
 
 
 @jax.custom_jvp
-def _weighted_sum(weights: Array, total: Array, parts: list[Array]) -> Array:
-    for row, value in zip(weights, itertools.chain(*parts), strict=True):
+def _written_out(weights: Array, total: Array, parts: list[Array]) -> Array:
+    for place, (row, value) in enumerate(zip(weights, itertools.chain(*parts), strict=True)):
+        if place and place % _TERMS_IN_A_ROW == 0:
+            total = compute_once(total)
         total += row * value
     return total
 
 
-@_weighted_sum.defjvp
-def _weighted_sum_change(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
+@_written_out.defjvp
+def _written_out_change(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
     """Written with reductions, so that its transpose, which `grad` runs, has only products."""
-    weights, total = arguments[0], _weighted_sum(*arguments)
+    weights, total = arguments[0], _written_out(*arguments)
 
     inputs, moved = (_joined(parts, total.shape[1:]) for parts in (arguments[2], changes[2]))
     by_inputs = jnp.stack([(weights[:, unit] * moved).sum(0) for unit in range(len(total))])
