@@ -84,9 +84,12 @@ def _written_out(weights: Array, total: Array, parts: list[Array]) -> Array:
 
 @_written_out.defjvp
 def _written_out_change(arguments: tuple, changes: tuple) -> tuple[Array, Array]:
-    """Written with reductions, so that its transpose, which `grad` runs, has only products."""
-    weights, total = arguments[0], _written_out(*arguments)
+    """Written with reductions, so that its transpose, which `grad` runs, has only products.
 
+    XLA would compute what is stored here again for each of its many uses.
+    """
+    weights, total = arguments[0], compute_once(_written_out(*arguments))
     inputs, moved = (_joined(parts, total.shape[1:]) for parts in (arguments[2], changes[2]))
+    inputs = compute_once(inputs)
     by_inputs = jnp.stack([(weights[:, unit] * moved).sum(0) for unit in range(len(total))])
-    return total, changes[1] + (changes[0] * inputs[:, None]).sum(0) + by_inputs
+    return total, compute_once(changes[1] + (changes[0] * inputs[:, None]).sum(0) + by_inputs)

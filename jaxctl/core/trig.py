@@ -6,9 +6,12 @@ its relative accuracy near zero. Other dtypes use JAX's functions.
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+
+from jaxctl.core.backend import compute_once
 
 # Least-squares fit of sin(2 pi r) / r as a polynomial in r^2, at Chebyshev nodes of |r| <= 1/4.
 _COEFFICIENTS = (6.28318528, -41.3416807, 81.6024806, -76.5812827, 39.7607216)
@@ -37,17 +40,28 @@ def wrap(x: ArrayLike) -> Float[Array, "*shape"]:
 def sin(x: ArrayLike) -> Float[Array, "*shape"]:
     """The sine of `x`, in radians."""
     x = jnp.asarray(x)
-    if x.dtype != jnp.float32:
-        return jnp.sin(x)
+    return _sin(x) if x.dtype == jnp.float32 else jnp.sin(x)
+
+
+def cos(x: ArrayLike) -> Float[Array, "*shape"]:
+    """The cosine of `x`, in radians."""
+    x = jnp.asarray(x)
+    return _cos(x) if x.dtype == jnp.float32 else jnp.cos(x)
+
+
+@jax.custom_jvp
+def _sin(x: Array) -> Array:
     turns = _turns(x)
     above, below = 0.5 - turns, -0.5 - turns
     folded = jnp.where(above < turns, above, turns)
     return _quarter_wave(jnp.where(below > folded, below, folded))
 
 
-def cos(x: ArrayLike) -> Float[Array, "*shape"]:
-    """The cosine of `x`, in radians."""
-    x = jnp.asarray(x)
-    if x.dtype != jnp.float32:
-        return jnp.cos(x)
+@jax.custom_jvp
+def _cos(x: Array) -> Array:
     return _quarter_wave(0.25 - jnp.abs(_turns(x)))
+
+
+# Each is the other's slope, which is less work than going back through the polynomial.
+_sin.defjvp(lambda x, change: (compute_once(_sin(*x)), compute_once(_cos(*x)) * change[0]))
+_cos.defjvp(lambda x, change: (compute_once(_cos(*x)), -compute_once(_sin(*x)) * change[0]))

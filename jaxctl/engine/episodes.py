@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jaxctl.core.backend import checking_indices
+from jaxctl.core.backend import checking_indices, compute_once
 from jaxctl.core.errors import InputError, explain
 from jaxctl.core.randomness import Words, restart_keys, to_key
 from jaxctl.core.struct import Struct, with_overrides
@@ -93,12 +93,19 @@ def begin_lane(loop: ClosedLoop, start: Float[Array, " state"] | None, key: Word
     return Lane(x, memory, jnp.abs(cost), -over, jnp.int32(0), noise_seed)
 
 
-def step_lane(loop: ClosedLoop, lane: Lane, in_time: Any = True) -> tuple[Lane, Step]:
-    """One step. Once an episode is over its state drifts on unread, since holding it costs time."""
+def step_lane(
+    loop: ClosedLoop, lane: Lane, in_time: Any = True, store: bool = False
+) -> tuple[Lane, Step]:
+    """One step. Once an episode is over its state drifts on unread, since holding it costs time.
+
+    `store` is as in `step_plant`.
+    """
     plant, policy = loop.plant, loop.policy
     with _within_theta(policy):
         memory, wanted = policy.step(lane.memory, policy.observe(plant, lane.x))
-    step = step_plant(plant, lane.x, wanted, lambda: restart_keys(lane.noise_seed, lane.time))
+    step = step_plant(
+        plant, lane.x, wanted, lambda: restart_keys(lane.noise_seed, lane.time), store
+    )
     live = lane.running & in_time
     cost = jnp.where(live, lane.cost + step.cost.astype(lane.cost.dtype), lane.cost)
     survived = jnp.where(live & ~step.done & (cost == cost), lane.time + 1, lane.survived)
@@ -110,7 +117,8 @@ def step_and_hold(loop: ClosedLoop, lane: Lane, horizon: Any) -> tuple[Lane, Ste
 
     Its masked steps then have finite derivatives, which a mask could not hide otherwise.
     """
-    after, step = step_lane(loop, lane, lane.time < horizon)
+    after, step = step_lane(loop, lane, lane.time < horizon, store=True)
+    after = after._replace(survived=compute_once(after.survived))
     goes_on = after.running & (after.time < horizon)
     x, memory = select(goes_on, (after.x, after.memory), (lane.x, lane.memory))
     return after._replace(x=x, memory=memory), step

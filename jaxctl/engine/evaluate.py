@@ -37,7 +37,7 @@ from jaxctl.engine.episodes import (
     unless_finite,
 )
 from jaxctl.engine.rollout import run_tile
-from jaxctl.engine.tiling import plan_tiles, policies_to_lanes, to_tiles
+from jaxctl.engine.tiling import for_gradients, plan_tiles, policies_to_lanes, to_tiles
 from jaxctl.plants.base import Plant
 from jaxctl.plants.starts import as_starts
 from jaxctl.plants.stepping import draw_start, needs_keys
@@ -148,8 +148,9 @@ def _run_all(
 ) -> Episodes:
     """Each job is one tile's policies from one slab of the starts."""
     policies, count = count_rows(thetas), len(starts)
-    tiling = plan_tiles(count, count_numbers(thetas) // policies, policies)
-    tiling, tiles = tiling._replace(differentiable=differentiable), math.ceil(count / tiling.starts)
+    tiling = plan_tiles(count, size := count_numbers(thetas) // policies, policies)
+    tiling = for_gradients(tiling, count, size) if differentiable else tiling
+    tiles = math.ceil(count / tiling.starts)
     for_each_device = jax.local_device_count() / math.ceil(policies / tiling.policies)
     slabs = math.ceil(max(tiles / _TILES_PER_BLOCK, for_each_device))
     slab_size = math.ceil(tiles / slabs) * tiling.starts

@@ -143,7 +143,9 @@ class RolloutCost(Objective):
         if differentiable and guided and not isinstance(self.plant.actions, Box):
             raise InputError("a set of inputs has no gradient: give the plant a Box, or use cmaes")
         if differentiable:
-            tiling = for_gradients(tiling, self.starts.longest, alone=block * candidates == 1)
+            tiling = for_gradients(
+                tiling, self.starts.longest, count_numbers(self.theta), block * candidates == 1
+            )
         if candidates * self.starts.longest * self.horizon >= 2**32:
             raise InputError("one iteration's probes x starts x horizon must be under 2^32")
 

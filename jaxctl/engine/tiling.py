@@ -20,6 +20,9 @@ ACCELERATOR_WIDTH = 2**17
 _MANY_STARTS = 1024
 # Each lane of a mixed tile has a copy of its policy's parameters, so large ones get a tile each.
 _LARGE_THETA = 4096
+# A gradient stores and fetches states, which XLA vectorises only in a wider tile. A larger theta's
+# copies would then not stay in the cache.
+_GRADIENT_WIDTH, _SMALL_THETA = 256, 32
 # What one block of rows may take, padding included: on a core, and on an accelerator.
 _CPU_BYTES, _ACCELERATOR_BYTES = 2**22, 2**26
 
@@ -54,9 +57,11 @@ def plan_tiles(starts: int, theta_size: int, policies: int | None = None) -> Til
     return Tiling(across, CPU_WIDTH // across, burst=10, unroll=1)
 
 
-def for_gradients(tiling: Tiling, starts: int, alone: bool) -> Tiling:
+def for_gradients(tiling: Tiling, starts: int, theta_size: int, alone: bool = False) -> Tiling:
     """`tiling`, made so that JAX can differentiate it. A policy that is `alone` fills the tile."""
     tiling = plan_tiles(starts, _LARGE_THETA + 1, 1) if alone else tiling
+    if tiling.starts == CPU_WIDTH and starts >= 2 * _GRADIENT_WIDTH and theta_size <= _SMALL_THETA:
+        tiling = tiling._replace(starts=_GRADIENT_WIDTH)
     return tiling._replace(differentiable=True)
 
 
