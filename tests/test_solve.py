@@ -144,6 +144,26 @@ def test_value_iteration_refuses_a_policy_that_leaves_every_mesh():
         jaxctl.value_iteration(Runaway(), 33, discount=0.9)
 
 
+@pytest.mark.parametrize(("rent", "expected"), [(0.0, 0), (0.01, 8)])
+def test_value_iteration_never_arrives_only_where_waiting_is_free(rent, expected):
+    class Corridor(jaxctl.Plant):
+        bounds, actions = (0, 8), (0, 1)
+
+        def reset(self, key):
+            return 0
+
+        def step(self, x, u):
+            return jnp.minimum(x + u, 8)
+
+        def cost(self, x, u, x_next):
+            return jnp.maximum(u, rent)
+
+        def done(self, x):
+            return x == 8
+
+    assert jaxctl.value_iteration(Corridor()).cost_to_go(0) == pytest.approx(expected)
+
+
 def test_value_iteration_is_exact_on_integers_and_averages_noise():
     assert jaxctl.value_iteration(Maze()).cost_to_go((0, 0)) == 4 * 9
     policy, stocks = jaxctl.value_iteration(Inventory()), np.arange(21.0)

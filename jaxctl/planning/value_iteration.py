@@ -229,27 +229,41 @@ def _solve(
         at_run = functools.partial(jax.vmap(outcomes_at, (None, 0)), values)
         return jax.vmap(at_run)(runs) if policy.has_few_inputs else jax.lax.map(at_run, runs)
 
-    def sweeps(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        done, values, changes = carry
+    def sweeps(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        done, values, _, every_run = carry
         outcomes = kept or all_outcomes(values)
-        swept = sweep(values, outcomes, jnp.arange(len(runs), dtype=jnp.uint32), len(runs))
+        swept = sweep(values, outcomes, every_run, len(runs))
         change = swept - values if any_end else swept - values - (swept - values).min()
         noticeable = jnp.maximum(unit, 8 * jnp.finfo(unit.dtype).eps / tolerance * jnp.abs(swept))
         changes = (jnp.abs(change) / noticeable).max(1)
-        # Costs settle outward from a goal, so cheap runs go first, and settled ones are skipped.
+        # Settled runs are skipped. Sweeping to and fro carries costs along paths of any direction.
         moving = changes > tolerance / _SWEEPS_PER_CHECK
-        order = jnp.argsort(jnp.where(moving, swept.max(1), jnp.inf)).astype(jnp.uint32)
+        forward, count = jnp.flatnonzero(moving, size=len(runs)).astype(jnp.uint32), moving.sum()
+        orders = jnp.stack([forward, jnp.roll(forward[::-1], count)])
+        # The fewer runs still move, the more sweeps are worth the full one that checks them.
+        turns = jnp.clip(2 * len(runs) // (count + 1), 4, 200) if in_place else _SWEEPS_PER_CHECK
         values = jax.lax.fori_loop(
-            1, _SWEEPS_PER_CHECK, lambda _, now: sweep(now, outcomes, order, moving.sum()), swept
+            1, turns, lambda turn, now: sweep(now, outcomes, orders[turn % 2], count), swept
         )
-        return done + _SWEEPS_PER_CHECK, values, changes
+        done += jnp.minimum(turns, _SWEEPS_PER_CHECK).astype(done.dtype)
+        return done, values, changes, every_run[::-1]
 
     first = jnp.full(runs.shape[:2], jnp.where(any_nan(plant), jnp.nan, 0), unit.dtype)
     kept = all_outcomes(first) if policy.has_few_inputs else None
-    _, values, changes = jax.lax.while_loop(
+    if in_place and kept:
+        # From above, a goal's cost crosses the mesh in one sweep. But a free step could make never
+        # arriving the best policy, which only a start from below would find.
+        free = jnp.stack([((each.cost <= 0) & (each.weight > 0)).any() for each in kept]).any()
+        first += jnp.where(free, 0, unit / jnp.maximum(1 - policy.discount, 1e-3))
+    _, values, changes, _ = jax.lax.while_loop(
         lambda carry: (carry[0] < max_sweeps) & (carry[2].max() > tolerance),
         sweeps,
-        (jnp.int32(0), first, jnp.full_like(first[:, 0], jnp.inf)),
+        (
+            jnp.int32(0),
+            first,
+            jnp.full_like(first[:, 0], jnp.inf),
+            jnp.arange(len(runs), dtype=jnp.uint32),
+        ),
     )
     values = values.ravel()[: len(corners)]
     change = jnp.where(jnp.isfinite(values).all(), changes.max(), jnp.nan)
