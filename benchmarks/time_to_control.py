@@ -23,19 +23,28 @@ def planned(name, horizon, target):
 
 
 def searched(name, horizon, target, seed):
-    """A restart on each of two cores. The better one counts."""
+    """One restart, as each peer has. It uses one core."""
     objective = jaxctl.rollout_cost(name, jaxctl.MLPPolicy(hidden=(12,)), 4, horizon)
     marks, starts = np.arange(0, _UPDATES + 1, 10), jaxctl.draw_starts(name, 512, 99)
-    search = functools.partial(jaxctl.search, objective, jaxctl.CMAES(0.5), 2, seed=seed)
-    history = search(_UPDATES, record=marks).history
-    thetas = {part: np.concatenate(rows) for part, rows in history.items()}
+    search = functools.partial(jaxctl.search, objective, jaxctl.CMAES(0.5), 1, seed=seed)
+    thetas = {part: rows[0] for part, rows in search(_UPDATES, record=marks).history.items()}
     costs = jaxctl.evaluate(name, objective.policy, starts, horizon, thetas).cost.mean(1)
-    good = marks[costs.reshape(2, -1).min(0) <= target]
+    good = marks[costs <= target]
     return warm(lambda: search(int(good[0])), 1)[1] if len(good) else np.inf
+
+
+def require_same_swing_up():
+    """gymnax has no swing-up, so the peers get one that is written here."""
+    start, policy = [0.1, 0.0, 3.0, 0.5], jaxctl.LinearPolicy([0, 0, 0, 0, 0, -3.0])
+    paths = jaxctl.trajectories("swing_up", policy, [start], 200)
+    inputs = paths.inputs[0, : paths.episodes.steps[0]].tolist()
+    theirs = baseline("learners", "swing_up_cost", measure.PEERS_PYTHON, start=start, inputs=inputs)
+    measure.require_agreement("the swing-up", paths.episodes.cost[0], theirs, 1e-3)
 
 
 def main():
     jaxctl.setup()
+    require_same_swing_up()
     rows = []
     for name, task in TASKS.items():
         if name == "pendulum":

@@ -50,6 +50,14 @@ class SwingUp(environment.Environment):
         return spaces.Box(-high, high, (5,))
 
 
+def swing_up_cost(start, inputs):
+    def step(state, u):
+        _, state, reward, *_ = SwingUp().step_env(None, state, u, None)
+        return state, -reward
+
+    return float(jax.lax.scan(step, PoleState(0, jnp.array(start)), jnp.array(inputs))[1].sum())
+
+
 def _task(name):
     if name == "swing_up":
         return SwingUp(), SwingUp.default_params

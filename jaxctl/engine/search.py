@@ -86,9 +86,10 @@ class SearchTrainer(Trainer):
     def rows_per_block(self, rows: Rows) -> int:
         state, asked = state_of_one(self, rows), self.asked_shape(rows)
         block = max(1, self.objective.policies_per_tile // asked.shape[1])
-        block = 1 if self.learner.needs("gradients") else block
+        # On a core, a gradient is fastest with a tile to itself.
+        on_a_core = 1 if self.learner.needs("gradients") else block
         require_memory(4 * count_bytes((state, asked)), "one restart", on_device=True)
-        return rows_per_block(block, block, count_bytes((state, asked)), len(rows.numbers))
+        return rows_per_block(on_a_core, block, count_bytes((state, asked)), len(rows.numbers))
 
     def asked_shape(self, rows: Rows) -> jax.ShapeDtypeStruct:
         return _ask.eval_shape(

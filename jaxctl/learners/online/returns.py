@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxctl.core.backend import unrolling
+from jaxctl.core.backend import on_cpu, unrolling
 from jaxctl.core.struct import Real
 from jaxctl.learners.online.base import Transition
 
@@ -25,4 +25,7 @@ def lambda_returns(
 
     rates = (jnp.broadcast_to(rate, burst.cost.shape) for rate in (discount, decay))
     steps = burst.cost, burst.done, burst.live, burst.decision.best, *rates
+    if not on_cpu():
+        # XLA would otherwise take each step again in here, in a kernel of its own.
+        steps = jax.lax.optimization_barrier(steps)
     return jax.lax.scan(back, last_best, steps, reverse=True, unroll=unrolling())[1]
