@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxctl.core.backend import compute_once
+from jaxctl.core.backend import compute_once, on_cpu
 from jaxctl.core.errors import InputError
 from jaxctl.core.fields import setting, static
 from jaxctl.core.struct import Real
@@ -16,7 +16,8 @@ from jaxctl.core.trees import as_pytree, copied, names_of
 from jaxctl.plants.base import Plant, State
 from jaxctl.plants.layout import marked
 
-# More substeps than this run as a loop, which compiles sooner.
+# More substeps than this run as a loop, which compiles sooner. So do any of RK4's on a CPU, where
+# XLA makes one kernel only of a loop with at most 64 operations.
 _MOST_UNROLLED = 2
 
 
@@ -63,7 +64,7 @@ class ContinuousPlant(Plant):
         def substep(x: State) -> State:
             return self._integrate(lambda at: self._rates(at, u, *noise), x)
 
-        if self.substeps <= _MOST_UNROLLED:
+        if self.substeps <= (1 if self.integrator == "rk4" and on_cpu() else _MOST_UNROLLED):
             for _ in range(self.substeps):
                 x = substep(x)
         else:
