@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3.14 python3.13 python3.12 python3 /usr/bin/pyt
 VENV ?= .venv
 BIN := $(VENV)/bin
 CUDA ?= cuda
-MARKS ?= not slow
+MARKS ?= not slow and not lengthy
 BENCHMARKS ?= histograms stepping cart_pole policy_search networks plants sweeps commands export \
 	suite online_defaults double_pole time_to_control
 CUDA_VENV ?= .venv-cuda

@@ -138,6 +138,7 @@ def require_fit(page, name):
     assert controls and [role for role, name in controls if name != ' "'] == []
 
 
+@pytest.mark.lengthy
 def test_typing_during_a_run_applies_only_what_is_committed_and_valid(window, server):
     page = window()
     page.get_by_role("button", name="Train").press("Enter")
@@ -176,6 +177,7 @@ def test_typing_during_a_run_applies_only_what_is_committed_and_valid(window, se
     says(page, "title", "seed 0 (not saved)")
 
 
+@pytest.mark.lengthy
 def test_an_unsaved_run_outlasts_a_question_a_reload_and_a_closed_window(window, server, browser):
     page = window()
     press(page, "Train")
@@ -218,6 +220,7 @@ def test_a_run_waits_while_the_browser_is_away(window, server):
     says(page, "progress", re.compile(r"Trial \d\d"))
 
 
+@pytest.mark.lengthy
 def test_a_car_races_at_once_and_trains_under_its_messages(window):
     page = window()
     page.get_by_role("tab", name="Mountain Car").press("Enter")

@@ -145,6 +145,7 @@ def test_a_saved_network_plays_back_as_it_evaluates(tmp_path):
     assert "no run of the standard Mountain Car" in do(CarTab(), "open", str(tmp_path))
 
 
+@pytest.mark.lengthy
 def test_a_car_is_saved_as_shown_and_its_race_follows_its_policy():
     tab = CarTab()
     assert "press Train first" in do(tab, "save", "car")
@@ -222,6 +223,7 @@ REFUSED = ["-", 1.4, "", -1, 9, "fast"]
 @pytest.mark.parametrize(
     ("kind", "seed", "count"), [(PoleTab, 0, 150), (PoleTab, 1, 150), (CarTab, 0, 60)]
 )
+@pytest.mark.lengthy
 def test_random_actions_hang_nothing_and_lose_nothing(kind, seed, count, caplog):
     actions = SHARED + [("enter", name, v) for name, each in VALUES[kind].items() for v in each]
     actions += [("push", -1), ("push", 1)] * 2 * (kind is PoleTab)

@@ -11,6 +11,7 @@ import jaxctl
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.lengthy
 def test_the_boat_learns_and_its_policy_needs_its_class(command, refused, tmp_path):
     assert command("check", f"{EXAMPLES}/boat.py:Boat")[:2] == (
         0,

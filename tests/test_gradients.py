@@ -32,6 +32,7 @@ def test_derivatives_match_finite_differences(derivative, float64):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.lengthy
 def test_second_derivatives_and_vmap(float64):
     slope = jax.jit(jax.grad(pendulum_cost))
     expected = differences(lambda theta: slope(theta, STARTS, 1.0), PD)

@@ -185,6 +185,7 @@ def test_bad_flags_get_one_line_before_any_work(refused, tmp_path, compiles, fla
     assert not compiles and not list(tmp_path.iterdir())
 
 
+@pytest.mark.lengthy
 def test_a_second_run_finds_its_programs_in_the_users_cache(python, tmp_path):
     arguments = ("-m", "jaxctl", *SMALL)
     python(*arguments)

@@ -313,6 +313,7 @@ def test_a_table_learns_mountain_car():
 
 
 @pytest.mark.parametrize("learner", [TRACED, ElmanQ(Elman(BOXES))], ids=["table", "network"])
+@pytest.mark.lengthy
 def test_an_agent_is_the_same_in_any_company(learner):
     plan = SHORT.replace(max_steps=40_000)
     # An older XLA rounds a network's Adam step differently once a second device is in use.

@@ -210,6 +210,7 @@ def test_a_bad_range_is_refused(ranges, words):
         jaxctl.Randomized("pendulum", ranges)
 
 
+@pytest.mark.lengthy
 def test_wrappers_are_named_swept_and_saved_from_a_file(command, tmp_path):
     (tmp_path / "late.toml").write_text("""
         horizon = 100
@@ -233,6 +234,7 @@ def test_wrappers_are_named_swept_and_saved_from_a_file(command, tmp_path):
     assert command("animate", "late", "--horizon", 5)[0] == 0
 
 
+@pytest.mark.lengthy
 def test_the_pid_example_is_short_and_tracks(python):
     path = ROOT / "examples/pid_loop.py"
     assert len(list(filter(None, path.read_text().splitlines()[1:]))) <= 20

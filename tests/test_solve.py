@@ -172,6 +172,7 @@ def test_value_iteration_is_exact_on_integers_and_averages_noise():
 
 
 @pytest.mark.parametrize("name", ["mlp", "recurrent", "pid"])
+@pytest.mark.lengthy
 def test_a_saved_policy_learns_and_is_the_same_controller_on_other_ranges(name, tmp_path):
     run = {"policy": name, "horizon": 50, "iterations": 100, "starts": 8, "plots": False}
     jaxctl.sweep(DoubleIntegrator(), "cmaes", restarts=1, out=tmp_path, **run)
@@ -207,6 +208,7 @@ def test_solve_proves_lqr_best_on_a_linear_plant_and_repeats_without_compiling(c
     assert repr(jaxctl.solve(plant, 200)) == repr(solution) and compiles == []
 
 
+@pytest.mark.lengthy
 def test_solve_swings_the_pendulum_up_resumes_and_saves(command, interrupt):
     words = "solve", "pendulum", "--horizon", 200, "--effort", 0.05, "--out"
     status, printed, _ = command(*words, "whole")

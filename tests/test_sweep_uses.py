@@ -39,6 +39,7 @@ def test_a_fixed_policy_is_mapped_over_a_delay_and_a_constant(command, tmp_path)
 @pytest.mark.parametrize(
     "folder", sorted((ROOT / "tests/fixtures/format1").iterdir()), ids=lambda p: p.name
 )
+@pytest.mark.lengthy
 def test_a_released_result_is_tested_and_searched_from(folder):
     try:
         plant, policy, _ = jaxctl.load_policy(folder)
@@ -50,6 +51,7 @@ def test_a_released_result_is_tested_and_searched_from(folder):
     assert searched.arrays["curve_steps"][0, 0] == pytest.approx(float(direct), rel=0.05)
 
 
+@pytest.mark.lengthy
 def test_a_budget_of_steps_is_the_same_for_every_learner():
     axes, budget = {"learner": ["qsgd", "tabular"]}, 300_000
     arrays = jaxctl.sweep(

@@ -286,6 +286,7 @@ def finish(process):
     return process.returncode, message
 
 
+@pytest.mark.lengthy
 def test_a_users_plant_survives_ctrl_c_and_kill(tmp_path, refused):
     def saved_iteration():
         for saved in tmp_path.glob("run/.unfinished-*/group0-*progress*.npz"):
@@ -310,6 +311,7 @@ def test_a_users_plant_survives_ctrl_c_and_kill(tmp_path, refused):
     assert "unfinished" in refused("sweep", "rival.toml", "--out", "run")
 
 
+@pytest.mark.lengthy
 def test_two_unequal_processes_give_what_one_does(tmp_path, command):
     (tmp_path / "a.toml").write_text(
         CAR_FILE + "axes.plant.force = {from = 0.001, to = 0.002, count = 7}"

@@ -52,6 +52,7 @@ def test_every_case_of_the_command_has_its_operations_counted():
     assert all(10 < each.operations_per_step() < 10**5 for each in workloads.values())
 
 
+@pytest.mark.lengthy
 def test_the_command_writes_its_cases_figure_and_trace(command, refused, tmp_path):
     words = "--only", "table", "tabular", "PID", "mountain car, qSGD"
     status, out, _ = command("throughput", "--lanes", 64, *words, "--trace", "--out", "run")
