@@ -45,7 +45,8 @@ def main():
         return min(result.summary["timing"]["run_s"] for result in results), whole
 
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "own.py").write_text(Path(mountain_car.__file__).read_text())
+        source = Path(mountain_car.__file__).read_text().replace(', name="mountain_car"', "")
+        (Path(folder) / "own.py").write_text(source)
         own = import_class("own.py:MountainCar", Path(folder))()
         objective = jaxctl.rollout_cost(car, ENERGY, STARTS, 500)
         plain = warm(lambda: jaxctl.search(objective, learner, 400 * RESTARTS, ITERATIONS))[1]
