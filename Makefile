@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 CUDA ?= cuda
 MARKS ?= not slow and not lengthy
 BENCHMARKS ?= histograms stepping cart_pole policy_search networks plants sweeps commands export \
-	suite online_defaults double_pole time_to_control
+	suite probes online_defaults double_pole time_to_control
 CUDA_VENV ?= .venv-cuda
 
 .PHONY: histograms demo test test-all lint benchmarks gpu gpu-compile results
