@@ -12,6 +12,7 @@ from plants import with_nan
 import jaxctl
 from jaxctl.core.jaxprs import equations
 from jaxctl.engine.objectives import StartSets
+from jaxctl.engine.trainer import Rows
 
 CAR, SIGN_V = jaxctl.MountainCar(), jaxctl.EnergyPolicy((1, 0))
 
@@ -64,6 +65,15 @@ def check_closed_form(policies, count, horizon):
     np.testing.assert_allclose(means, (steps * strides**2).mean(1), rtol=1e-6)
 
 
+@jax.jit
+def as_a_search_scores(objective, thetas, start_sets):
+    rows, keys = (
+        Rows.of(np.zeros(len(thetas)), start_sets),
+        jax.random.split(jax.random.key(0), 130),
+    )
+    return objective.for_block(rows, 1, exploring=True)(thetas[:, None], keys).mean[:, 0]
+
+
 @settings(max_examples=25)
 @given(st.integers(0, 999), st.floats(0, 1))
 def test_slow_policies_among_fast_ones_give_the_closed_form(seed, slow_share):
@@ -73,7 +83,7 @@ def test_slow_policies_among_fast_ones_give_the_closed_form(seed, slow_share):
     objective = jaxctl.rollout_cost(Walk(), Stride([1]), StartSets.of(*map(np.float32, sets)), 305)
     means = [np.clip(np.ceil((20 - rows[:, 0]) / strides), 0, 305).mean(1) for rows in sets]
     expected = np.choose(chosen, means) * strides[:, 0] ** 2
-    np.testing.assert_allclose(jaxctl.score(objective, strides, chosen), expected, rtol=1e-6)
+    np.testing.assert_allclose(as_a_search_scores(objective, strides, chosen), expected, rtol=1e-6)
 
 
 def test_packing_stragglers_changes_no_result(monkeypatch, float64):

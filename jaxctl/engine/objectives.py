@@ -77,9 +77,17 @@ class Objective(Struct):
         return ranks_of(costs.guide)
 
     def for_block(
-        self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
+        self,
+        rows: Rows,
+        candidates: int,
+        differentiable: bool = False,
+        guided: bool = False,
+        exploring: bool = False,
     ) -> BlockCost:
-        """The cost function for one block. Work that all iterations share is done here."""
+        """The cost function for one block. Work that all iterations share is done here.
+
+        `guided` asks for each `Costs.guide`. `exploring` says that some candidates may be wild.
+        """
         raise NotImplementedError
 
 
@@ -137,7 +145,12 @@ class RolloutCost(Objective):
         return ranks_of(costs.guide, costs.steps if self.plant.done_is_goal else ~costs.steps)
 
     def for_block(
-        self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
+        self,
+        rows: Rows,
+        candidates: int,
+        differentiable: bool = False,
+        guided: bool = False,
+        exploring: bool = False,
     ) -> BlockCost:
         tiling, block = self.tiling, len(rows.numbers)
         if differentiable and guided and not isinstance(self.plant.actions, Box):
@@ -167,7 +180,7 @@ class RolloutCost(Objective):
         def tile_row(row: Any) -> Costs:
             place, *rest = row
             return self._means(
-                tiling, None if starts is None else starts[place % len(starts)], *rest
+                tiling, exploring, None if starts is None else starts[place % len(starts)], *rest
             )
 
         def costs(thetas: Any, keys: Array) -> Costs:
@@ -195,6 +208,7 @@ class RolloutCost(Objective):
     def _means(
         self,
         tiling: Tiling,
+        exploring: bool,
         starts: Float[Array, "tiles state lanes"] | None,
         overrides: dict[str, Any],
         words: UInt32[Array, "#policies 2"] | None,
@@ -208,7 +222,7 @@ class RolloutCost(Objective):
         exact = tiles > 1024
 
         row = TileRow(loop, self.horizon, tiling, in_lanes, starts, words, counts)
-        packed = run_packed(row, tiles) if packing_pays(row, tiles) else None
+        packed = run_packed(row, tiles) if exploring and packing_pays(row, tiles) else None
 
         def add_tile(tile: Any, totals: tuple[Any, ...]) -> tuple[Any, ...]:
             lanes = row.run(tile) if packed is None else take(packed, tile)
@@ -273,7 +287,12 @@ class FunctionCost(Objective):
         return plan_tiles(1, count_numbers(self.theta)).policies
 
     def for_block(
-        self, rows: Rows, candidates: int, differentiable: bool = False, guided: bool = False
+        self,
+        rows: Rows,
+        candidates: int,
+        differentiable: bool = False,
+        guided: bool = False,
+        exploring: bool = False,
     ) -> BlockCost:
         def costs(thetas: Any, keys: Array) -> Costs:
             values = jax.vmap(jax.vmap(self.function))(thetas)
