@@ -90,6 +90,8 @@ def test_the_default_qsgd_leaves_a_local_optimum_that_a_lone_search_stays_in():
         return jaxctl.search(jaxctl.function_cost(two_wells, np.zeros(2)), learner, 8, 100).theta
 
     np.testing.assert_allclose(ends("qsgd"), 1, atol=0.01)
+    # The better well lies outside this ball, and its edge is no better than the middle.
+    np.testing.assert_allclose(ends(jaxctl.QSGD(radius=0.1)), 0, atol=0.01)
     np.testing.assert_allclose(ends(jaxctl.QSGD(probes_per_update=8)), 0, atol=0.01)
 
 

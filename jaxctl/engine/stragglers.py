@@ -45,7 +45,6 @@ def run_packed(row: TileRow, tiles: int) -> Episodes:
 
     def run_one(work: _Work) -> _Work:
         again, first = work.turn >= needed, (work.turn - needed) * width
-
         places = jax.lax.dynamic_slice_in_dim(work.queue, first, width)
         places = jnp.where(again, places, work.turn * width + every_lane)
         used = jnp.where(again, first + every_lane < work.queued, work.turn < row.counts)

@@ -131,6 +131,10 @@ class QSGD(SearchLearner, name="qsgd"):
             theta = state.theta + step
         radius = self._annealed(self.radius, -self.radius_growth, state.iteration)
         theta, iteration = self._project(theta, radius), state.iteration + 1
+        if isinstance(optimizer, Race):
+            rival = optimizer.challenger
+            rival = rival._replace(theta=self._project(rival.theta, radius))
+            optimizer = optimizer._replace(challenger=rival)
         average = state.average
         if self.average_from is not None:
             count = jnp.maximum(iteration.astype(theta.dtype) - self.average_from + 1, 1)
