@@ -96,7 +96,7 @@ def finish_tile(
         in_time = horizon % min(tiling.burst, horizon) == 0 or lane.time < horizon
         return _apart(loop, step_lane(loop.bind(overrides), lane, in_time)[0])
 
-    axes = _lane_axes(-1 if jnp.ndim(lanes.noise_seed if loop.plant.noisy else 0) else None)
+    axes = _lane_axes(None if lanes.noise_seed is None or lanes.noise_seed.ndim == 0 else -1)
     step_all = functools.partial(jax.vmap(step, (_override_axis(tiling), axes), axes), overrides)
     if has_open_loop(loop.plant):
         # Every lane waits for the slowest, and one that is over may be slow for ever.

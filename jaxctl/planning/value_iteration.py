@@ -229,7 +229,7 @@ def _solve(
         at_run = functools.partial(jax.vmap(outcomes_at, (None, 0)), values)
         return jax.vmap(at_run)(runs) if policy.has_few_inputs else jax.lax.map(at_run, runs)
 
-    def sweeps(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def sweeps(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         done, values, _, every_run = carry
         outcomes = kept or all_outcomes(values)
         swept = sweep(values, outcomes, every_run, len(runs))

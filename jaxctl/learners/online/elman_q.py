@@ -164,9 +164,9 @@ class ElmanQ(OnlineLearner, name="elman"):
             lanes_last(self._descend) if self.optimizer in OPTIMIZERS.values() else self._descend
         )
         rate, live = jnp.asarray(self.learning_rate, unit.dtype), burst.live[0]
-        learned = descend(state.weights, state.optimizer, gradient, rate, live)
+        weights, moments = descend(state.weights, state.optimizer, gradient, rate, live)
         kept = select(live, (memory.context, memory.costs), (state.context, state.costs))
-        return ElmanState(*learned, *kept)
+        return ElmanState(weights, moments, *kept)
 
     def _descend(
         self, weights: Weights, moments: Any, gradient: Weights, rate: Array, live: Array

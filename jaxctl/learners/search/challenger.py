@@ -73,18 +73,18 @@ class Race(NamedTuple):
         def among(share: slice) -> Array:
             return ranks_of(ranks[:, share].ravel()).reshape(2, -1)
 
-        leading = self.gain.update(theta, probes[ours], among(ours))
-        trailing = other.gain.update(other.theta, probes[theirs], among(theirs))
+        leading = *self.gain.update(theta, probes[ours], among(ours)), self.age + 1
+        trailing = *other.gain.update(other.theta, probes[theirs], among(theirs)), other.age + 1
         won = 0.5 + 0.5 * jnp.sign(ranks[:, ours].reshape(-1, 1) - ranks[:, theirs].ravel()).mean()
         wins = _MEMORY * other.wins + (1 - _MEMORY) * won
         overtakes = wins > _AHEAD
-        order = (*leading, self.age + 1), (*trailing, other.age + 1)
-        leading, (*trailing, age) = select(overtakes, order[::-1], order)
-        other = Challenger(*trailing, other.origin, wins * ~overtakes, age, other.attempt)
+        theta, gain, age = select(overtakes, leading, trailing)
+        other = Challenger(theta, gain, other.origin, wins * ~overtakes, age, other.attempt)
         # A search takes longer to settle, the more parameters it has.
         gives_up = age >= 20 + 3 * len(theta)
         other = select(gives_up, Challenger.first(other.origin, other.attempt + 1), other)
-        return leading[0], Race(*leading[1:], other)
+        theta, gain, age = select(overtakes, trailing, leading)
+        return theta, Race(gain, age, other)
 
 
 def _shares(pairs: int) -> tuple[slice, slice]:
