@@ -58,7 +58,7 @@ def test_bell_shaped_sinusoids_are_normal_and_keep_the_sinusoids_signs():
     plain, bell = (
         each.several(phases, jnp.uint32(0), 4000) for each in (signal, signal.bell_shaped())
     )
-    assert scipy.stats.kstest(bell, "norm").statistic.max() < 0.02
+    assert all(scipy.stats.kstest(each, "norm").statistic < 0.02 for each in np.float64(bell).T)
     assert np.all(plain * bell > -1e-6)
 
 
