@@ -86,7 +86,8 @@ class Objective(Struct):
     ) -> BlockCost:
         """The cost function for one block. Work that all iterations share is done here.
 
-        `guided` asks for each `Costs.guide`. `exploring` says that some candidates may be wild.
+        `guided` asks for each `Costs.guide`. `exploring` says that these are a search's candidates,
+        some of whose episodes may last far longer than the rest.
         """
         raise NotImplementedError
 
@@ -157,7 +158,10 @@ class RolloutCost(Objective):
             raise InputError("a set of inputs has no gradient: give the plant a Box, or use cmaes")
         if differentiable:
             tiling = for_gradients(
-                tiling, self.starts.longest, count_numbers(self.theta), block * candidates == 1
+                tiling,
+                self.starts.longest,
+                count_numbers(self.theta),
+                alone=block * candidates == 1,
             )
         if candidates * self.starts.longest * self.horizon >= 2**32:
             raise InputError("one iteration's probes x starts x horizon must be under 2^32")

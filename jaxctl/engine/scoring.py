@@ -54,6 +54,7 @@ class Scorer(Trainer):
         self, rows: Rows, differentiable: bool = False
     ) -> tuple[Array, UInt32[Array, " rows"]]:
         # No restart has this number, so no search has trained on these draws.
+        # Fused with the next hash, this one would take XLA several seconds to compile.
         key = compute_once(restart_keys(self.seed, jnp.uint32(MAX_SEED)))
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows.start_sets)
         alone = take(rows.overrides[THETA], (slice(None), None))

@@ -116,7 +116,9 @@ class SearchTrainer(Trainer):
         objective_rows = rows._replace(overrides=self.loop_overrides(rows.overrides))
         slopes = self.learner.needs("gradients")
         guided = slopes or self.learner.needs("ranks")
-        block_cost = self.objective.for_block(objective_rows, candidates, slopes, guided, True)
+        block_cost = self.objective.for_block(
+            objective_rows, candidates, slopes, guided, exploring=True
+        )
         first: Any = 0
         last = until = iterations
         if not isinstance(iterations, int):

@@ -70,7 +70,7 @@ def as_starts(plant: Plant, starts: Any) -> Float[Array, "starts state"]:
 def require_whole(plant: Plant, rows: np.ndarray, place: Callable[[int], str]) -> None:
     """Refuse a fraction where the plant has an integer. `place` says where a row came from."""
     types = [leaf.dtype for leaf in jax.tree.leaves(plant.blank_state) for _ in range(leaf.size)]
-    for column in (place for place, dtype in enumerate(types) if dtype.kind in "biu"):
+    for column in np.flatnonzero(plant.whole_numbers):
         values, is_flag = rows[:, column], types[column] == np.bool_
         for row in np.flatnonzero(np.round(values.clip(0, 1) if is_flag else values) != values)[:1]:
             name, wanted = plant.variable_names[column], "0 or 1" if is_flag else "a whole number"

@@ -158,8 +158,8 @@ class ElmanQ(OnlineLearner, name="elman"):
         window = Window(burst.decision.features, burst.decision.context, burst.live, *examples)
         unit = jnp.asarray(self._unit(memory.costs), memory.context.dtype)
         gradient = lanes_last(self._gradient)(state.weights, window, jnp.where(unit > 0, unit, 1))
-        # These treat each number alone, so they can take all lanes at once. Under `vmap`, XLA would
-        # transpose the weights twice in every update.
+        # The named optimisers treat each number alone, so they can take all lanes at once. Under
+        # `vmap`, XLA would transpose the weights twice in every update.
         descend = (
             lanes_last(self._descend) if self.optimizer in OPTIMIZERS.values() else self._descend
         )
